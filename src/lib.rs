@@ -1,0 +1,9 @@
+//! A thread-per-core message broker for Apache RocketMQ clients.
+//!
+//! Imports point down this list and never up; `docs/architecture.md` is the map.
+//!
+//! `cli` → `bench` → `remoting` → `broker` → `store` → `runtime`
+
+pub mod remoting;
+pub mod runtime;
+pub mod store;

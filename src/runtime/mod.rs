@@ -1,0 +1,15 @@
+//! Cores, mailboxes, sockets, direct files and the clock. Only this module names glommio.
+
+mod bell;
+pub mod cores;
+mod direct;
+mod disk;
+mod host;
+pub mod mailbox;
+pub mod net;
+pub mod preflight;
+
+pub use bell::Bell;
+pub use direct::DirectDisk;
+pub use disk::{Access, BLOCK, Disk, DmaBuffer, File};
+pub use host::{Host, LocalFuture, Machine, Millis};

@@ -1,0 +1,132 @@
+//! TCP sockets.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::{FromRawFd, IntoRawFd};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_lite::{AsyncRead, AsyncWrite};
+use glommio::net::{AcceptedTcpStream, TcpListener, TcpStream};
+use socket2::{Domain, SockRef, Socket, Type};
+
+const BACKLOG: i32 = 4096;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A listening socket that belongs to no core yet.
+pub struct Port {
+    socket: std::net::TcpListener,
+}
+
+impl Port {
+    /// Unlike glommio's own `bind`, this fails if another process has the port.
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        Ok(Self { socket: socket.into() })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+
+    #[allow(unsafe_code)]
+    pub fn listen_here(self) -> Listener {
+        // SAFETY: the descriptor is an open listening socket, and its only owner has just given it up.
+        Listener(unsafe { TcpListener::from_raw_fd(self.socket.into_raw_fd()) })
+    }
+}
+
+pub struct Listener(TcpListener);
+
+impl Listener {
+    pub async fn accept(&self) -> io::Result<Accepted> {
+        Ok(Accepted(self.0.shared_accept().await?))
+    }
+}
+
+/// A connection that belongs to no core yet.
+pub struct Accepted(AcceptedTcpStream);
+
+impl Accepted {
+    pub fn serve_here(self) -> io::Result<Stream> {
+        Stream::new(self.0.bind_to_executor())
+    }
+}
+
+/// A connection that one task may read while another writes.
+pub struct Stream {
+    socket: RefCell<TcpStream>,
+    peer: SocketAddr,
+}
+
+impl Stream {
+    pub async fn connect(address: SocketAddr) -> io::Result<Self> {
+        Self::new(TcpStream::connect_timeout(address, CONNECT_TIMEOUT).await?)
+    }
+
+    fn new(socket: TcpStream) -> io::Result<Self> {
+        socket.set_nodelay(true)?;
+        let peer = socket.peer_addr()?;
+        Ok(Self {
+            socket: RefCell::new(socket),
+            peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
+        })
+    }
+
+    pub fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    /// The buffer is used only during the call, so all connections of a core can share one.
+    pub fn poll_read(&self, context: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.socket.borrow_mut()).poll_read(context, buffer)
+    }
+
+    pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.socket.borrow_mut()).poll_write(context, bytes)
+    }
+
+    /// Writes from all of `slices`, none of them empty, where glommio would take only the first.
+    pub fn poll_write_vectored(
+        &self,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if slices.len() > 1 {
+            let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+            match self.with_socket(|socket| socket.send_vectored_with_flags(slices, flags)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => return Poll::Ready(outcome),
+            }
+        }
+        self.poll_write(context, &slices[0])
+    }
+
+    pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes = &bytes[poll_fn(|context| self.poll_write(context, bytes)).await?..];
+        }
+        Ok(())
+    }
+
+    /// Ends the connection, which wakes the tasks that wait to read or write.
+    pub fn shut_down(&self) {
+        // It fails only if the connection has ended already.
+        let _ = self.with_socket(|socket| socket.shutdown(Shutdown::Both));
+    }
+
+    #[allow(unsafe_code)]
+    fn with_socket<T>(&self, call: impl FnOnce(SockRef<'_>) -> T) -> T {
+        let stream = self.socket.borrow();
+        // SAFETY: the stream owns the descriptor, and stays borrowed for as long as it is used.
+        let descriptor =
+            unsafe { std::os::fd::BorrowedFd::borrow_raw(std::os::fd::AsRawFd::as_raw_fd(&*stream)) };
+        call(SockRef::from(&descriptor))
+    }
+}
