@@ -4,11 +4,10 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
-use bytes::Bytes;
 use glommio::GlommioError;
 use glommio::io::{Directory, DmaFile, OpenOptions};
 
-use super::{Access, Disk, DmaBuffer, File, LocalFuture};
+use super::{Access, Disk, DmaBuffer, File, LocalFuture, ReadBuffer};
 
 /// Works only on the core that made it.
 pub struct DirectDisk(());
@@ -86,8 +85,8 @@ impl Disk for DirectDisk {
 }
 
 impl File for DmaFile {
-    fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Bytes>> {
-        boxed(async move { Ok(Bytes::copy_from_slice(&self.read_at_aligned(at, len).await?)) })
+    fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<ReadBuffer>> {
+        boxed(async move { Ok(Box::new(self.read_at_aligned(at, len).await?) as ReadBuffer) })
     }
 
     fn write(&self, at: u64, buffer: DmaBuffer) -> LocalFuture<'_, io::Result<()>> {

@@ -1,16 +1,19 @@
 //! What the store needs from a file system, so that a simulated one can stand in.
 
 use std::io;
+use std::ops::Deref;
 use std::path::Path;
 use std::rc::Rc;
 
-use bytes::Bytes;
 pub use glommio::io::DmaBuffer;
 
 use super::LocalFuture;
 
 /// Every read and write starts and ends on a multiple of this, which suits all devices.
 pub const BLOCK: usize = 4096;
+
+/// May hold on to DMA memory, so copy what is to be kept.
+pub type ReadBuffer = Box<dyn Deref<Target = [u8]>>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
@@ -39,7 +42,7 @@ pub trait Disk {
 
 pub trait File {
     /// Returns fewer than `len` bytes only at the end of the file.
-    fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<Bytes>>;
+    fn read(&self, at: u64, len: usize) -> LocalFuture<'_, io::Result<ReadBuffer>>;
     /// Writes the whole buffer or fails.
     fn write(&self, at: u64, buffer: DmaBuffer) -> LocalFuture<'_, io::Result<()>>;
     fn sync(&self) -> LocalFuture<'_, io::Result<()>>;

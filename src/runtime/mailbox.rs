@@ -7,11 +7,24 @@ use futures_lite::StreamExt;
 
 use super::Bell;
 
+struct Batch<M> {
+    /// Each item, and where its attachment ends.
+    mail: Vec<(M, usize)>,
+    /// One buffer for all, so that cores share no reference count and free one allocation a batch.
+    attachments: Vec<u8>,
+}
+
+impl<M> Batch<M> {
+    fn with_capacity(items: usize, bytes: usize) -> Self {
+        Self { mail: Vec::with_capacity(items), attachments: Vec::with_capacity(bytes) }
+    }
+}
+
 /// One core's end of the network. It has no limit of its own: senders bound what they have in flight.
 pub struct Address<M> {
     core: usize,
-    peers: Vec<UnboundedSender<Vec<M>>>,
-    inbox: UnboundedReceiver<Vec<M>>,
+    peers: Vec<UnboundedSender<Batch<M>>>,
+    inbox: UnboundedReceiver<Batch<M>>,
 }
 
 /// Connects `cores` cores, each to all.
@@ -27,15 +40,15 @@ pub fn network<M>(cores: usize) -> Vec<Address<M>> {
 impl<M> Address<M> {
     /// Call this on the core that the address belongs to.
     pub fn open(self) -> (Outbox<M>, Inbox<M>) {
-        let batches = RefCell::new(self.peers.iter().map(|_| Vec::new()).collect());
+        let batches = RefCell::new(self.peers.iter().map(|_| Batch::with_capacity(0, 0)).collect());
         (Outbox { core: self.core, peers: self.peers, batches, posted: Bell::default() }, Inbox(self.inbox))
     }
 }
 
 pub struct Outbox<M> {
     core: usize,
-    peers: Vec<UnboundedSender<Vec<M>>>,
-    batches: RefCell<Vec<Vec<M>>>,
+    peers: Vec<UnboundedSender<Batch<M>>>,
+    batches: RefCell<Vec<Batch<M>>>,
     posted: Bell,
 }
 
@@ -50,17 +63,26 @@ impl<M> Outbox<M> {
     }
 
     pub fn post(&self, core: usize, mail: M) {
-        self.batches.borrow_mut()[core].push(mail);
+        self.post_with(core, mail, |_| {});
+    }
+
+    /// Posts `mail` with the bytes that `attach` appends.
+    pub fn post_with(&self, core: usize, mail: M, attach: impl FnOnce(&mut Vec<u8>)) {
+        let batch = &mut self.batches.borrow_mut()[core];
+        attach(&mut batch.attachments);
+        batch.mail.push((mail, batch.attachments.len()));
         self.posted.ring();
     }
 
     /// Hands over what was posted, each time the tasks that were ready have had their turn.
     pub async fn run(&self) {
+        const MAX_PRESIZE: usize = 128 << 10;
         loop {
             self.posted.rung().await;
             for (batch, peer) in self.batches.borrow_mut().iter_mut().zip(&self.peers) {
-                if !batch.is_empty() {
-                    let next = Vec::with_capacity(batch.len());
+                if !batch.mail.is_empty() {
+                    let next =
+                        Batch::with_capacity(batch.mail.len(), batch.attachments.len().min(MAX_PRESIZE));
                     // A core that is gone has failed, and the process is on its way out.
                     let _ = peer.unbounded_send(std::mem::replace(batch, next));
                 }
@@ -69,12 +91,16 @@ impl<M> Outbox<M> {
     }
 }
 
-pub struct Inbox<M>(UnboundedReceiver<Vec<M>>);
+pub struct Inbox<M>(UnboundedReceiver<Batch<M>>);
 
 impl<M> Inbox<M> {
-    pub async fn run(mut self, mut deliver: impl FnMut(M)) {
-        while let Some(batch) = self.0.next().await {
-            batch.into_iter().for_each(&mut deliver);
+    /// Gives `deliver` each item and its attachment.
+    pub async fn run(mut self, mut deliver: impl FnMut(M, &[u8])) {
+        while let Some(Batch { mail, attachments }) = self.0.next().await {
+            let mut start = 0;
+            for (item, end) in mail {
+                deliver(item, &attachments[std::mem::replace(&mut start, end)..end]);
+            }
         }
     }
 }

@@ -11,5 +11,5 @@ pub mod preflight;
 
 pub use bell::Bell;
 pub use direct::DirectDisk;
-pub use disk::{Access, BLOCK, Disk, DmaBuffer, File};
+pub use disk::{Access, BLOCK, Disk, DmaBuffer, File, ReadBuffer};
 pub use host::{Host, LocalFuture, Machine, Millis};

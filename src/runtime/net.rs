@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::{Shutdown, SocketAddr};
-use std::os::fd::{FromRawFd, IntoRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -63,6 +63,7 @@ impl Accepted {
 pub struct Stream {
     socket: RefCell<TcpStream>,
     peer: SocketAddr,
+    local: SocketAddr,
 }
 
 impl Stream {
@@ -72,15 +73,18 @@ impl Stream {
 
     fn new(socket: TcpStream) -> io::Result<Self> {
         socket.set_nodelay(true)?;
-        let peer = socket.peer_addr()?;
-        Ok(Self {
-            socket: RefCell::new(socket),
-            peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
-        })
+        // An IPv4 client of an IPv6 socket is an IPv4 client.
+        let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+        let (peer, local) = (plain(socket.peer_addr()?), plain(socket.local_addr()?));
+        Ok(Self { socket: RefCell::new(socket), peer, local })
     }
 
     pub fn peer(&self) -> SocketAddr {
         self.peer
+    }
+
+    pub fn local(&self) -> SocketAddr {
+        self.local
     }
 
     /// The buffer is used only during the call, so all connections of a core can share one.
@@ -125,8 +129,7 @@ impl Stream {
     fn with_socket<T>(&self, call: impl FnOnce(SockRef<'_>) -> T) -> T {
         let stream = self.socket.borrow();
         // SAFETY: the stream owns the descriptor, and stays borrowed for as long as it is used.
-        let descriptor =
-            unsafe { std::os::fd::BorrowedFd::borrow_raw(std::os::fd::AsRawFd::as_raw_fd(&*stream)) };
+        let descriptor = unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) };
         call(SockRef::from(&descriptor))
     }
 }

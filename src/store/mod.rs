@@ -1,2 +1,174 @@
+//! A shard on disk: its log, the indexes and checkpoints derived from it, and the caches before it.
+//! `docs/storage-format.md` describes the files. Nothing here knows of groups or protocols.
+
+mod cache;
+mod envelope;
+mod error;
+mod folder;
+mod ids;
+mod index;
+mod log;
+mod manifest;
 pub mod message;
+mod payload;
 pub mod properties;
+mod queues;
+mod read;
+mod recovery;
+mod sealing;
+mod state;
+mod visibility;
+
+use std::cell::Ref;
+use std::convert::Infallible;
+use std::rc::Rc;
+
+pub use cache::Cache;
+pub use error::{Error, Result};
+pub use folder::Folder;
+pub use ids::{Position, QueueKey, SegmentId, ShardId, TopicId};
+pub use index::{Entry, tag_hash};
+pub use log::Flush;
+pub use log::record::MAX_GROUP;
+use log::record::{self, Kind};
+use log::{Log, SegmentHeader};
+pub use manifest::{Lock, MAX_SHARDS, Manifest};
+use message::Message;
+use recovery::Recovery;
+use smallvec::SmallVec;
+pub use state::Ledger;
+use state::State;
+
+use crate::runtime::{Host, LocalFuture};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub flush: Flush,
+    pub segment_capacity: usize,
+    pub tail_memory: usize,
+    /// A segment closes early when its index has grown to this.
+    pub index_memory: usize,
+}
+
+impl Settings {
+    /// Divides the `memory` of one shard.
+    pub fn new(flush: Flush, memory: usize) -> Self {
+        // The index of the last segment is still in memory while the next one grows.
+        let index_memory = (memory / 8).min(64 << 20);
+        Self {
+            flush,
+            segment_capacity: log::MAX_CAPACITY,
+            tail_memory: memory - 2 * index_memory,
+            index_memory,
+        }
+    }
+}
+
+/// Where the messages of one append went. It counts only once the log is committed up to `end`.
+#[derive(Debug)]
+pub struct Appended {
+    pub first_offset: u64,
+    pub positions: SmallVec<[Position; 2]>,
+    pub end: Position,
+}
+
+/// The bytes that `message` takes in the log.
+#[inline]
+pub fn stored_size(message: &Message<'_>) -> usize {
+    record::HEADER + payload::MESSAGE_PREFIX + message.encoded_len()
+}
+
+pub struct Store<L> {
+    host: Rc<dyn Host>,
+    folder: Folder,
+    cache: Rc<Cache>,
+    index_memory: usize,
+    log: Log,
+    state: State<L>,
+    visibility: visibility::Visibility,
+    sealing: sealing::Sealing,
+}
+
+impl<L: Ledger> Store<L> {
+    /// Recovers a shard of the data directory `root`. Appends are written after [`Self::start`].
+    pub async fn open(
+        host: Rc<dyn Host>,
+        root: &Folder,
+        manifest: &Manifest,
+        shard: ShardId,
+        cache: Rc<Cache>,
+        settings: Settings,
+    ) -> Result<Self> {
+        let folder = root.shard(shard);
+        let state = State::restore(&folder, cache.clone()).await;
+        let recovery = Recovery { folder: &folder, identity: manifest.identity, shard, state: &state };
+        recovery.run().await?;
+        let next = SegmentHeader::new(manifest.identity, shard, recovery.next_segment(), &*host);
+        let log = Log::new(host.clone(), folder.clone(), &settings, recovery.end(), next);
+        log.prepare_planned().await?;
+        let (visibility, sealing) = Default::default();
+        Ok(Self { host, folder, cache, index_memory: settings.index_memory, log, state, visibility, sealing })
+    }
+
+    /// Starts the shard's background work. `fail` is told of a failed write or flush, and must stop the broker.
+    pub fn start(self: &Rc<Self>, fail: fn(Error)) {
+        let spawn = |duty: fn(&Self) -> LocalFuture<'_, Result<Infallible>>| {
+            let store = self.clone();
+            self.host.spawn(Box::pin(async move {
+                let Err(failure) = duty(&store).await;
+                fail(failure);
+            }));
+        };
+        spawn(|store| Box::pin(store.log.write_forever()));
+        spawn(|store| Box::pin(store.log.flush_forever()));
+        spawn(|store| Box::pin(store.log.prepare_forever()));
+        spawn(|store| Box::pin(store.log.zero_forever()));
+        spawn(|store| Box::pin(store.reveal_forever()));
+        spawn(|store| Box::pin(store.seal_forever()));
+    }
+
+    pub fn ledger(&self) -> Ref<'_, L> {
+        self.state.ledger.borrow()
+    }
+
+    /// Appends at least one message to a queue, all or none across a crash, and sets their queue,
+    /// offset, position and store time. Together they must fit in [`MAX_GROUP`].
+    #[inline]
+    pub fn append(&self, queue: QueueKey, messages: &[Message<'_>]) -> Appended {
+        self.make_room(messages.iter().map(stored_size).sum());
+        let (first_offset, not_before) =
+            self.state.queues.borrow().get(&queue).map_or((0, 0), |queue| (queue.next, queue.last_stored_at));
+        let (stored_at, next) = (self.host.now().max(not_before), first_offset + messages.len() as u64);
+
+        let mut positions = SmallVec::with_capacity(messages.len());
+        for (offset, message) in (first_offset..).zip(messages) {
+            let mut message = Message { queue: queue.queue, offset, stored_at, ..*message };
+            let size = stored_size(&message);
+            let position =
+                self.log.append(Kind::Message, offset + 1 < next, size - record::HEADER, |position, out| {
+                    message.position = position.0;
+                    payload::put_message(out, queue.topic, &message);
+                });
+            self.state.apply_message(queue, position, size, &message);
+            positions.push(position);
+        }
+        let end = self.log.head();
+        self.visibility.hide_until(end, queue, next);
+        Appended { first_offset, positions, end }
+    }
+
+    /// Appends a change and applies it to the ledger.
+    pub fn change(&self, change: L::Change) {
+        let encoded = postcard::to_stdvec(&change).expect("changes have known lengths");
+        self.make_room(record::HEADER + encoded.len());
+        self.log.append(Kind::Change, false, encoded.len(), |_, out| out.copy_from_slice(&encoded));
+        self.state.apply_change(change);
+    }
+
+    /// Waits until everything appended so far is both committed and durable, whatever the flush mode.
+    pub async fn flush(&self) {
+        let head = self.log.head();
+        self.log.flush().await;
+        self.committed(head).await;
+    }
+}

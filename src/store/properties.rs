@@ -37,15 +37,13 @@ impl<'a> Properties<'a> {
     }
 }
 
-/// Adds a property to packed ones.
+/// Adds a property to ones that were packed here.
 #[inline]
 pub fn push(packed: &mut Vec<u8>, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
-    if !packed.is_empty() {
-        packed.push(AFTER_VALUE);
-    }
     packed.extend_from_slice(name.as_ref());
     packed.push(AFTER_NAME);
     packed.extend_from_slice(value.as_ref());
+    packed.push(AFTER_VALUE);
 }
 
 #[cfg(test)]
@@ -66,6 +64,6 @@ mod tests {
         let mut packed = Vec::new();
         push(&mut packed, "a", "1");
         push(&mut packed, "b", "2");
-        assert_eq!(packed, b"a\x011\x02b\x012");
+        assert_eq!(packed, b"a\x011\x02b\x012\x02");
     }
 }

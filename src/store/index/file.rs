@@ -1,0 +1,196 @@
+//! The index of a sealed segment: tables of fixed-size rows, in pages that each check alone.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
+
+use super::Summary;
+use super::entry::PackedEntry;
+use super::memory::MemoryIndex;
+use crate::runtime::Access;
+use crate::store::cache::{Cache, PAGE, Page, Source};
+use crate::store::envelope::FORMAT_VERSION;
+use crate::store::folder::{Folder, Handle, Name};
+use crate::store::{QueueKey, Result, TopicId};
+
+const MAGIC: &[u8; 8] = b"PNTLindx";
+/// Magic, format version and checksum.
+const PAGE_HEADER: usize = 16;
+const RUN_ROW: usize = 24;
+const PAGES_PER_WRITE: usize = 16;
+
+/// The lengths of the tables, from which their places follow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub(super) runs: usize,
+    pub(super) entries: usize,
+}
+
+impl Shape {
+    /// One row for each queue, ascending.
+    fn runs(&self) -> Table<RUN_ROW> {
+        Table { first_page: 0, rows: self.runs }
+    }
+
+    /// The entries of each run in turn.
+    fn entries(&self) -> Table<{ size_of::<PackedEntry>() }> {
+        Table { first_page: self.runs().pages().end, rows: self.entries }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Table<const ROW: usize> {
+    first_page: usize,
+    rows: usize,
+}
+
+impl<const ROW: usize> Table<ROW> {
+    const ROWS_PER_PAGE: usize = (PAGE - PAGE_HEADER) / ROW;
+
+    fn pages(&self) -> Range<usize> {
+        self.first_page..self.first_page + self.rows.div_ceil(Self::ROWS_PER_PAGE)
+    }
+
+    fn rows_of<'p>(&self, number: usize, page: &'p Page) -> &'p [[u8; ROW]] {
+        let before = (number - self.first_page) * Self::ROWS_PER_PAGE;
+        &page[PAGE_HEADER..].as_chunks().0[..Self::ROWS_PER_PAGE.min(self.rows - before)]
+    }
+}
+
+/// The messages of one queue in the segment.
+pub(super) struct RunRow {
+    queue: QueueKey,
+    pub offsets: Range<u64>,
+    first_entry: usize,
+}
+
+impl RunRow {
+    fn encode(&self) -> [u8; RUN_ROW] {
+        let mut row = [0; RUN_ROW];
+        let mut out = &mut row[..];
+        out.put_u32_le(self.queue.topic.0);
+        out.put_u32_le(self.queue.queue);
+        out.put_u64_le(self.offsets.start);
+        out.put_u32_le((self.offsets.end - self.offsets.start) as u32);
+        out.put_u32_le(self.first_entry as u32);
+        row
+    }
+
+    #[inline]
+    fn decode(row: &[u8; RUN_ROW]) -> Self {
+        let mut row = &row[..];
+        let queue = QueueKey { topic: TopicId(row.get_u32_le()), queue: row.get_u32_le() };
+        let (first_offset, count) = (row.get_u64_le(), row.get_u32_le());
+        let offsets = first_offset..first_offset + u64::from(count);
+        Self { queue, offsets, first_entry: row.get_u32_le() as usize }
+    }
+}
+
+/// Ties a page to its place, and to this very segment at this very length.
+fn page_header(segment: &Summary, number: usize, rows: &[u8]) -> [u8; PAGE_HEADER] {
+    let mut header = [0; PAGE_HEADER];
+    let mut out = &mut header[..];
+    out.put_slice(MAGIC);
+    out.put_u32_le(FORMAT_VERSION);
+    let seed = segment.header.salt ^ (segment.end.offset() as u32).rotate_left(16) ^ number as u32;
+    out.put_u32_le(crc32c::crc32c_append(seed, rows));
+    header
+}
+
+/// Writes the file, without flushing it: a page that a crash spoils fails its check and is rebuilt.
+pub(super) async fn write(folder: &Folder, segment: Summary, index: &MemoryIndex) -> Result<()> {
+    let mut runs: Vec<_> = index.runs.iter().collect();
+    runs.sort_unstable_by_key(|(queue, _)| **queue);
+    let run_rows = runs.iter().scan(0, |entries, &(&queue, run)| {
+        let offsets = run.first_offset..run.first_offset + run.entries.len() as u64;
+        let first_entry = std::mem::replace(entries, *entries + run.entries.len());
+        Some(RunRow { queue, offsets, first_entry }.encode())
+    });
+
+    let file = folder.open(Name::Index(segment.header.id), Access::Create).await?;
+    let mut writer = TableWriter { file, segment, next_page: 0 };
+    writer.write(run_rows).await?;
+    writer.write(runs.iter().flat_map(|(_, run)| &run.entries).copied()).await
+}
+
+struct TableWriter {
+    file: Handle,
+    segment: Summary,
+    next_page: usize,
+}
+
+impl TableWriter {
+    async fn write<const ROW: usize>(&mut self, rows: impl Iterator<Item = [u8; ROW]>) -> Result<()> {
+        let mut rows = rows.peekable();
+        while rows.peek().is_some() {
+            let (first_page, mut buffer) = (self.next_page, self.file.buffer(PAGES_PER_WRITE * PAGE));
+            for page in buffer.as_bytes_mut().chunks_mut(PAGE) {
+                let (header, body) = page.split_at_mut(PAGE_HEADER);
+                body.fill(0);
+                body.as_chunks_mut().0.iter_mut().zip(&mut rows).for_each(|(slot, row)| *slot = row);
+                header.copy_from_slice(&page_header(&self.segment, self.next_page, body));
+                self.next_page += 1;
+                if rows.peek().is_none() {
+                    break;
+                }
+            }
+            buffer.trim_to_size((self.next_page - first_page) * PAGE);
+            self.file.write(first_page * PAGE, buffer).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Reads a sealed index through the cache.
+pub(super) struct Reader<'a> {
+    pub cache: &'a Cache,
+    pub folder: &'a Folder,
+    pub segment: Summary,
+}
+
+impl Reader<'_> {
+    async fn page(&self, number: usize) -> Result<Page> {
+        let is_sound = |number, page: &[u8]| {
+            page.len() == PAGE
+                && page[..PAGE_HEADER] == page_header(&self.segment, number, &page[PAGE_HEADER..])
+        };
+        let name = Name::Index(self.segment.header.id);
+        let source =
+            Source { folder: self.folder, shard: self.segment.header.shard, name, is_sound: &is_sound };
+        self.cache.page(&source, number).await
+    }
+
+    pub async fn run(&self, queue: QueueKey) -> Result<Option<RunRow>> {
+        let table = self.segment.shape.runs();
+        let mut pages = table.pages();
+        while !pages.is_empty() {
+            let number = pages.start.midpoint(pages.end);
+            let page = self.page(number).await?;
+            let rows = table.rows_of(number, &page);
+            match rows.binary_search_by_key(&queue, |row| RunRow::decode(row).queue) {
+                Ok(found) => return Ok(Some(RunRow::decode(&rows[found]))),
+                Err(0) => pages.end = number,
+                Err(after) if after == rows.len() => pages.start = number + 1,
+                Err(_) => break,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gives `take` the entries of `run` from `offset` on, as far as they lie in one page.
+    pub async fn entries<T>(
+        &self,
+        run: &RunRow,
+        offset: u64,
+        take: impl FnOnce(&[PackedEntry]) -> T,
+    ) -> Result<T> {
+        let table = self.segment.shape.entries();
+        let per_page = Table::<{ size_of::<PackedEntry>() }>::ROWS_PER_PAGE;
+        let row = run.first_entry + (offset - run.offsets.start) as usize;
+        let number = table.first_page + row / per_page;
+        let page = self.page(number).await?;
+        let rows = &table.rows_of(number, &page)[row % per_page..];
+        Ok(take(&rows[..rows.len().min((run.offsets.end - offset) as usize)]))
+    }
+}

@@ -1,0 +1,247 @@
+//! A shard's commit log: records go into the tail at once, and reach the disk in the background.
+
+mod flusher;
+mod preparer;
+pub mod record;
+mod segment;
+mod tail;
+mod watermark;
+mod writer;
+
+use std::cell::{Ref, RefCell};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+
+use record::{Kind, MAX_GROUP};
+pub use segment::SegmentHeader;
+use tail::Tail;
+use watermark::Watermark;
+
+use super::folder::{Folder, Handle};
+use super::{Position, SegmentId};
+use crate::runtime::{BLOCK, Bell, Host};
+
+/// Each run starts with a segment of this size or less, and doubles it up to the configured one.
+const FIRST_CAPACITY: usize = 4 << 20;
+pub const MAX_CAPACITY: usize = 128 << 20;
+/// Left free for the marks and padding that follow a segment's last group.
+const CLOSING_ROOM: usize = 2 * BLOCK;
+const _: () = assert!(MAX_CAPACITY + MAX_GROUP < Position::SEGMENT_SPAN);
+
+/// What an acknowledgement waits for.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Flush {
+    /// Acknowledge once the device has made the write durable
+    Sync,
+    /// Acknowledge once the write completes, and flush within 500 ms
+    Async,
+}
+
+/// A segment that is planned, open, or closed but not yet durable.
+struct LiveSegment {
+    header: SegmentHeader,
+    capacity: usize,
+    file: Option<Handle>,
+    /// Set when the segment closes.
+    end: Option<Position>,
+}
+
+struct State {
+    tail: Tail,
+    /// Oldest first. The last one is the spare, which takes no records yet.
+    segments: VecDeque<LiveSegment>,
+    /// The segment that takes appends. A log that gets none opens none.
+    open: Option<SegmentHeader>,
+    /// The end of the last record.
+    head: Position,
+    /// The end of the last record that is not the log's own.
+    data_end: Position,
+    /// The end of the last write that was started.
+    submitted: Position,
+    /// What the last mark says.
+    marked: Position,
+    /// Blocks ahead of the log that are being zeroed, and that no write may touch meanwhile.
+    zeroing: Option<Range<Position>>,
+}
+
+impl State {
+    fn segment(&mut self, id: SegmentId) -> &mut LiveSegment {
+        let first = self.segments[0].header.id;
+        &mut self.segments[(id - first) as usize]
+    }
+}
+
+pub struct Log {
+    host: Rc<dyn Host>,
+    folder: Folder,
+    flush: Flush,
+    max_capacity: usize,
+    state: RefCell<State>,
+    /// Every write up to here has completed.
+    pub written: Watermark,
+    /// Up to here the log survives a power cut.
+    pub durable: Watermark,
+    /// Up to here records may be acknowledged and read.
+    pub committed: Watermark,
+    writer: Bell,
+    flusher: Bell,
+    flush_now: Bell,
+    preparer: Bell,
+    zeroer: Bell,
+}
+
+impl Log {
+    /// Continues, in the new segment `next`, a log that is durable up to its `end`.
+    pub fn new(
+        host: Rc<dyn Host>,
+        folder: Folder,
+        settings: &super::Settings,
+        end: Position,
+        next: SegmentHeader,
+    ) -> Self {
+        let capacity = FIRST_CAPACITY.min(settings.segment_capacity);
+        let state = State {
+            tail: Tail::new(settings.tail_memory),
+            segments: [LiveSegment { header: next, capacity, file: None, end: None }].into(),
+            open: None,
+            head: end,
+            data_end: Position::default(),
+            submitted: end,
+            marked: Position::default(),
+            zeroing: None,
+        };
+        Self {
+            host,
+            folder,
+            flush: settings.flush,
+            max_capacity: settings.segment_capacity,
+            state: RefCell::new(state),
+            written: Watermark::new(end),
+            durable: Watermark::new(end),
+            committed: Watermark::new(end),
+            writer: Bell::default(),
+            flusher: Bell::default(),
+            flush_now: Bell::default(),
+            preparer: Bell::default(),
+            zeroer: Bell::default(),
+        }
+    }
+
+    pub fn head(&self) -> Position {
+        self.state.borrow().head
+    }
+
+    pub fn tail(&self) -> Ref<'_, Tail> {
+        Ref::map(self.state.borrow(), |state| &state.tail)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state.borrow().open.is_some()
+    }
+
+    /// Whether a segment is open and was allocated with room for `len` more bytes.
+    #[inline]
+    pub fn has_room(&self, len: usize) -> bool {
+        let mut state = self.state.borrow_mut();
+        let Some(open) = state.open else { return false };
+        state.head.offset() + len + CLOSING_ROOM <= state.segment(open.id).capacity
+    }
+
+    /// Starts appending to the spare segment, and plans the next spare.
+    pub fn open_segment(&self) -> SegmentHeader {
+        let mut state = self.state.borrow_mut();
+        let &LiveSegment { header, capacity, .. } = state.segments.back().expect("there is always a spare");
+        assert!(state.open.replace(header).is_none(), "one segment is open at a time");
+        let capacity = self.max_capacity.min(2 * capacity);
+        state.segments.push_back(LiveSegment {
+            header: header.next(&*self.host),
+            capacity,
+            file: None,
+            end: None,
+        });
+        let previous_end = std::mem::replace(&mut state.head, header.start());
+        self.put_position(&mut state, Kind::Start, previous_end);
+        self.preparer.ring();
+        header
+    }
+
+    /// Returns where the segment ends.
+    pub fn close_segment(&self) -> Position {
+        let mut state = self.state.borrow_mut();
+        let (open, end) = (state.open.take().expect("a segment is open"), state.head);
+        state.segment(open.id).end = Some(end);
+        end
+    }
+
+    /// Appends a record to the open segment. `fill` is given its position and room for its payload.
+    #[inline]
+    pub fn append(
+        &self,
+        kind: Kind,
+        continues: bool,
+        len: usize,
+        fill: impl FnOnce(Position, &mut [u8]),
+    ) -> Position {
+        let mut state = self.state.borrow_mut();
+        let position = self.put(&mut state, kind, continues, len, fill);
+        state.data_end = state.head;
+        self.writer.ring();
+        position
+    }
+
+    #[inline]
+    fn put(
+        &self,
+        state: &mut State,
+        kind: Kind,
+        continues: bool,
+        len: usize,
+        fill: impl FnOnce(Position, &mut [u8]),
+    ) -> Position {
+        let (position, salt) = (state.head, state.open.expect("a segment is open").salt);
+        let record = state.tail.extend(position, record::HEADER + len, self.written.get());
+        fill(position, &mut record[record::HEADER..]);
+        record::seal(record, kind, continues, salt, position);
+        state.head = position.plus(record.len());
+        position
+    }
+
+    fn put_position(&self, state: &mut State, kind: Kind, position: Position) {
+        self.put(state, kind, false, 8, |_, payload| payload.copy_from_slice(&position.0.to_le_bytes()));
+    }
+
+    /// Notes how far the log is durable, if that is news.
+    fn mark(&self, state: &mut State) {
+        let durable = self.durable.get();
+        if state.open.is_some() && state.marked < durable.min(state.data_end) {
+            state.marked = durable;
+            self.put_position(state, Kind::Mark, durable);
+            self.writer.ring();
+        }
+    }
+
+    /// Waits until everything appended so far is durable, whatever the flush mode.
+    pub async fn flush(&self) {
+        let head = self.head();
+        self.written.reached(head).await;
+        if self.durable.get() < head {
+            self.flush_now.ring();
+        }
+        self.durable.reached(head).await;
+    }
+
+    /// Flushes, and then notes so in the log, after which no damage can pass for a torn tail.
+    pub async fn flush_and_mark(&self) {
+        self.flush().await;
+        self.mark(&mut self.state.borrow_mut());
+        self.flush().await;
+    }
+
+    fn advance_durable(&self, position: Position) {
+        let mut state = self.state.borrow_mut();
+        // The segment that holds `submitted` stays, as the writer moves on from its end.
+        while state.segments.pop_front_if(|segment| segment.header.id < position.segment()).is_some() {}
+        self.durable.advance(position);
+    }
+}

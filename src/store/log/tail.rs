@@ -1,0 +1,110 @@
+//! The recent log in memory. Appends land here, writes copy from here, and most reads end here.
+
+use std::collections::VecDeque;
+
+use memmap2::{Advice, MmapMut};
+
+use crate::store::Position;
+use crate::store::cache::PAGE;
+
+/// One huge page, so that filling a chunk takes one fault and not five hundred.
+const CHUNK: usize = 2 << 20;
+
+/// Whole records that follow each other in one segment.
+struct Chunk {
+    start: Position,
+    len: usize,
+    memory: MmapMut,
+}
+
+impl Chunk {
+    fn end(&self) -> Position {
+        self.start.plus(self.len)
+    }
+}
+
+pub struct Tail {
+    chunks: VecDeque<Chunk>,
+    size: usize,
+    budget: usize,
+}
+
+impl Tail {
+    pub fn new(budget: usize) -> Self {
+        Self { chunks: VecDeque::new(), size: 0, budget }
+    }
+
+    /// Room for a record of `len` bytes at `position`. Only what lies before `written` makes way for it.
+    #[inline]
+    pub fn extend(&mut self, position: Position, len: usize, written: Position) -> &mut [u8] {
+        let fits = |chunk: &Chunk| chunk.end() == position && chunk.len + len <= chunk.memory.len();
+        if !self.chunks.back().is_some_and(fits) {
+            self.add_chunk(position, len.next_multiple_of(CHUNK), written);
+        }
+        let chunk = self.chunks.back_mut().expect("a chunk was just made");
+        chunk.len += len;
+        &mut chunk.memory[chunk.len - len..chunk.len]
+    }
+
+    #[cold]
+    fn add_chunk(&mut self, start: Position, size: usize, written: Position) {
+        // An evicted record is read back through whole pages, so the last of them must be on disk too.
+        let is_on_disk =
+            |chunk: &mut Chunk| chunk.start.at(chunk.end().offset().next_multiple_of(PAGE)) <= written;
+        let mut reusable = None;
+        while self.size + size > self.budget
+            && let Some(oldest) = self.chunks.pop_front_if(is_on_disk)
+        {
+            self.size -= oldest.memory.len();
+            reusable = Some(oldest.memory).filter(|memory| memory.len() == size).or(reusable);
+        }
+        let memory = reusable.unwrap_or_else(|| {
+            let memory = MmapMut::map_anon(size).expect("out of memory for the log's tail");
+            // Small pages work too.
+            let _ = memory.advise(Advice::HugePage);
+            memory
+        });
+        self.size += size;
+        self.chunks.push_back(Chunk { start, len: 0, memory });
+    }
+
+    /// The bytes from `position` on, as far as they lie together. A record always does.
+    #[inline]
+    pub fn from(&self, position: Position) -> Option<&[u8]> {
+        let chunk =
+            &self.chunks[self.chunks.partition_point(|chunk| chunk.start <= position).checked_sub(1)?];
+        (position < chunk.end()).then(|| &chunk.memory[position.offset() - chunk.start.offset()..chunk.len])
+    }
+
+    /// Fills `out` with bytes that are not yet written, or share a block with such bytes.
+    pub fn copy(&self, mut position: Position, mut out: &mut [u8]) {
+        while !out.is_empty() {
+            let bytes = self.from(position).expect("unwritten bytes stay in the tail");
+            let (filled, rest) = out.split_at_mut(bytes.len().min(out.len()));
+            filled.copy_from_slice(&bytes[..filled.len()]);
+            (position, out) = (position.plus(filled.len()), rest);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn evicts_to_its_budget_but_never_what_is_unwritten() {
+        let (mut tail, len) = (Tail::new(2 * CHUNK), CHUNK * 3 / 4);
+        let at = |record: usize| Position::new(0, 0, record * len);
+        for record in 0..4 {
+            tail.extend(at(record), len, at(0)).fill(record as u8);
+        }
+        let mut across = [9; 2];
+        tail.copy(at(0).plus(len - 1), &mut across);
+        assert_eq!(across, [0, 1]);
+
+        tail.extend(at(4), len, at(4)).fill(4);
+        assert_eq!(tail.size, 2 * CHUNK);
+        let first_bytes: Vec<_> = (0..6).map(|record| tail.from(at(record)).map(|bytes| bytes[0])).collect();
+        assert_eq!(first_bytes, [None, None, None, Some(3), Some(4), None]);
+    }
+}

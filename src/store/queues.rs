@@ -1,0 +1,107 @@
+//! What a shard keeps in memory for each queue: about a hundred bytes, whatever its backlog.
+
+use std::cell::Cell;
+use std::ops::{Range, RangeInclusive};
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{QueueKey, SegmentId};
+use crate::runtime::Millis;
+
+/// Beyond this, the two nearest spans become one with a hole in it, which only costs a longer search.
+const MAX_SPANS: usize = 16;
+
+/// Consecutive segments that hold messages of a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Span {
+    first_offset: u64,
+    first: SegmentId,
+    last: SegmentId,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Queue {
+    /// The offset of the next message appended.
+    pub next: u64,
+    /// The offsets below this are committed. Restoring a checkpoint sets it to `next`.
+    #[serde(skip)]
+    pub visible: u64,
+    pub last_stored_at: Millis,
+    /// The first offset in the newest segment, where most reads go.
+    newest_from: u64,
+    spans: SmallVec<[Span; 1]>,
+    /// Where the last search ended, and so where the next one likely will.
+    #[serde(skip)]
+    pub hint: Cell<SegmentId>,
+}
+
+/// Only queues that have had a message are here.
+pub type Queues = HashMap<QueueKey, Queue>;
+
+impl Queue {
+    pub fn bounds(&self) -> Range<u64> {
+        self.spans.first().map_or(self.visible, |span| span.first_offset)..self.visible
+    }
+
+    #[inline]
+    pub fn push(&mut self, segment: SegmentId, stored_at: Millis) {
+        if self.spans.last().is_none_or(|span| span.last != segment) {
+            self.enter(segment);
+        }
+        self.next += 1;
+        self.last_stored_at = stored_at;
+    }
+
+    fn enter(&mut self, segment: SegmentId) {
+        self.newest_from = self.next;
+        match self.spans.last_mut() {
+            Some(span) if span.last + 1 == segment => span.last = segment,
+            _ => {
+                if self.spans.len() == MAX_SPANS {
+                    let gap_before = |&at: &usize| self.spans[at].first - self.spans[at - 1].last;
+                    let nearest = (1..MAX_SPANS).min_by_key(gap_before).expect("there are several spans");
+                    self.spans[nearest - 1].last = self.spans.remove(nearest).last;
+                }
+                self.spans.push(Span { first_offset: self.next, first: segment, last: segment });
+            }
+        }
+    }
+
+    /// The segments among which one holds `offset`.
+    pub fn segments_around(&self, offset: u64) -> Option<RangeInclusive<SegmentId>> {
+        let span =
+            self.spans.iter().rfind(|span| span.first_offset <= offset).filter(|_| offset < self.next)?;
+        Some(if offset >= self.newest_from { span.last } else { span.first }..=span.last)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_offset_is_found_with_a_bounded_number_of_spans() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut queue, mut segment) = (Queue::default(), 0);
+        let homes: Vec<_> = (0..2000)
+            .map(|_| {
+                segment += [0, 0, 0, 1, 1, 2, 40][random.usize(..7)];
+                queue.push(segment, 0);
+                segment
+            })
+            .collect();
+        assert_eq!(queue.spans.len(), MAX_SPANS);
+        for (offset, home) in homes.iter().enumerate() {
+            assert!(queue.segments_around(offset as u64).unwrap().contains(home));
+        }
+        assert_eq!(queue.segments_around(1999), Some(segment..=segment));
+        assert_eq!(queue.segments_around(2000), None);
+    }
+
+    #[test]
+    fn a_queue_is_small() {
+        assert!(size_of::<(QueueKey, Queue)>() <= 80);
+    }
+}

@@ -1,0 +1,99 @@
+//! Reading committed messages: from the tail if they are recent, through the cache if not.
+
+use std::ops::Range;
+
+use super::cache::{PAGE, Source};
+use super::index::Entry;
+use super::log::record::{self, Record};
+use super::payload::MESSAGE_PREFIX;
+use super::{Ledger, QueueKey, Result, Store};
+
+impl Entry {
+    /// The length of the message as a pull returns it.
+    pub fn message_len(&self) -> usize {
+        self.size as usize - record::HEADER - MESSAGE_PREFIX
+    }
+
+    fn bytes(&self) -> Range<usize> {
+        self.position.offset()..self.position.offset() + self.size as usize
+    }
+
+    fn pages(&self) -> Range<usize> {
+        self.bytes().start / PAGE..self.bytes().end.div_ceil(PAGE)
+    }
+}
+
+impl<L: Ledger> Store<L> {
+    /// The offsets of a queue's committed messages.
+    pub fn bounds(&self, queue: QueueKey) -> Range<u64> {
+        self.state.queues.borrow().get(&queue).map_or(0..0, |queue| queue.bounds())
+    }
+
+    /// Up to `limit` consecutive entries from `offset` on. There are none only outside [`Self::bounds`].
+    pub async fn locate(&self, key: QueueKey, offset: u64, limit: usize) -> Result<Vec<Entry>> {
+        let search = self.state.queues.borrow().get(&key).and_then(|queue| {
+            let limit = queue.visible.saturating_sub(offset).min(limit as u64) as usize;
+            Some((queue.segments_around(offset).filter(|_| limit > 0)?, limit, queue.hint.get()))
+        });
+        let Some((among, limit, hint)) = search else { return Ok(Vec::new()) };
+        let searched = among.start() < among.end();
+        let entries = self.state.index.locate(key, offset, limit, among, hint).await?;
+        if searched && let Some(queue) = self.state.queues.borrow().get(&key) {
+            queue.hint.set(entries[0].position.segment());
+        }
+        Ok(entries)
+    }
+
+    /// Gives `visit` each entry's message, in RocketMQ's layout. It must not append to the store.
+    pub async fn load(&self, mut entries: &[Entry], mut visit: impl FnMut(&[u8])) -> Result<()> {
+        while let Some(first) = entries.first() {
+            if let Some(bytes) = self.log.tail().from(first.position) {
+                visit(&bytes[record::HEADER + MESSAGE_PREFIX..first.size as usize]);
+                entries = &entries[1..];
+                continue;
+            }
+            let is_also_cold = |entry: &&Entry| {
+                entry.position.segment() == first.position.segment()
+                    && self.log.tail().from(entry.position).is_none()
+            };
+            let (cold, rest) = entries.split_at(entries.iter().take_while(is_also_cold).count());
+            Box::pin(self.load_cold(cold, &mut visit)).await?;
+            entries = rest;
+        }
+        Ok(())
+    }
+
+    /// Reads entries of one segment, and serves none that fails its checksum.
+    async fn load_cold(&self, entries: &[Entry], visit: &mut impl FnMut(&[u8])) -> Result<()> {
+        let segment = self.state.index.summary(entries[0].position.segment()).header;
+        let mut numbers: Vec<_> = entries.iter().flat_map(Entry::pages).collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        let source = Source {
+            folder: &self.folder,
+            shard: segment.shard,
+            name: segment.name(),
+            is_sound: &|_, _| true,
+        };
+        let pages = self.cache.pages(&source, &numbers).await?;
+
+        let mut joined = Vec::new();
+        for entry in entries {
+            let first = numbers.partition_point(|&number| number < entry.pages().start);
+            let bytes: &[u8] = match &pages[first..first + entry.pages().len()] {
+                [page] => page,
+                several => {
+                    joined.clear();
+                    several.iter().for_each(|page| joined.extend_from_slice(page));
+                    &joined
+                }
+            };
+            let bytes = bytes.get(entry.bytes().start % PAGE..).unwrap_or_default();
+            let record = Record::check(bytes, segment.salt, entry.position).map_err(|_| {
+                self.folder.damaged(segment.name(), entry.position.offset(), "a message fails its checksum")
+            })?;
+            visit(&record.payload[MESSAGE_PREFIX..]);
+        }
+        Ok(())
+    }
+}
