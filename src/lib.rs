@@ -4,6 +4,8 @@
 //!
 //! `cli` → `bench` → `remoting` → `broker` → `store` → `runtime`
 
+pub mod broker;
+pub mod cli;
 pub mod remoting;
 pub mod runtime;
 pub mod store;

@@ -1,1 +1,8 @@
+//! The edge that speaks RocketMQ's remoting protocol, as name server and as broker.
+
 pub mod codec;
+mod connection;
+mod fault;
+mod handlers;
+mod output;
+pub mod server;

@@ -1,0 +1,36 @@
+//! Why the broker did not do what was asked. Each edge has its own codes for these.
+
+use crate::store;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reason {
+    BadParameter,
+    BadMessage,
+    BadFilter,
+    NoPermission,
+    NoTopic,
+    /// Nothing was stored, and the client may try again.
+    Unavailable,
+    Internal,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{remark}")]
+pub struct Refusal {
+    pub reason: Reason,
+    pub remark: String,
+}
+
+impl Reason {
+    #[cold]
+    pub fn because(self, remark: impl Into<String>) -> Refusal {
+        Refusal { reason: self, remark: remark.into() }
+    }
+}
+
+impl From<store::Error> for Refusal {
+    fn from(error: store::Error) -> Self {
+        tracing::error!("a read failed: {error}");
+        Reason::Internal.because(error.to_string())
+    }
+}

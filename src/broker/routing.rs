@@ -1,0 +1,92 @@
+//! Getting work to the core that owns the shard. Everything that crosses cores is a [`Mail`].
+
+use std::rc::Rc;
+
+use futures_channel::oneshot;
+use futures_util::future::join_all;
+use smallvec::SmallVec;
+
+use super::send::Ticket;
+use super::shard::Shard;
+use super::topic::Place;
+use super::{Broker, Refusal};
+use crate::runtime::mailbox::Inbox;
+use crate::store::message::Message;
+use crate::store::{Appended, ShardId};
+
+pub struct Mail(pub(super) Letter);
+
+type Work = Box<dyn FnOnce(&Rc<Broker>) + Send>;
+
+pub(super) enum Letter {
+    /// The messages come as the attachment.
+    Send(Place, Ticket),
+    Acknowledge(Ticket, Result<Appended, Refusal>),
+    /// Everything but sends, which are too many to pay for an allocation each.
+    Run(Work),
+}
+
+impl Broker {
+    pub(super) fn core_of(&self, shard: ShardId) -> usize {
+        usize::from(shard) % self.outbox.cores()
+    }
+
+    /// A shard of this core.
+    pub(super) fn shard(&self, id: ShardId) -> &Rc<Shard> {
+        self.shards[usize::from(id)].as_ref().expect("work is routed to the core that owns the shard")
+    }
+
+    pub(super) fn start_mail(self: &Rc<Self>, inbox: Inbox<Mail>) {
+        let (sender, broker) = (self.clone(), self.clone());
+        self.spawn(async move { sender.outbox.run().await });
+        self.spawn(inbox.run(move |Mail(letter), attachment| match letter {
+            Letter::Send(place, ticket) => {
+                let messages: SmallVec<[_; 1]> = Message::decode_all(attachment).collect();
+                broker.shard(place.shard).append(&broker, place.key, &messages, ticket);
+            }
+            Letter::Acknowledge(ticket, outcome) => broker.acknowledge(ticket, outcome),
+            Letter::Run(work) => work(&broker),
+        }));
+    }
+
+    fn run_on(&self, core: usize, work: impl FnOnce(&Rc<Self>) + Send + 'static) {
+        self.outbox.post(core, Mail(Letter::Run(Box::new(work))));
+    }
+
+    /// Runs `work` on `core`. Work that one core sends to another starts in the order it was sent.
+    pub(super) async fn on_core<T: Send + 'static>(
+        self: &Rc<Self>,
+        core: usize,
+        work: impl AsyncFnOnce(&Rc<Self>) -> T + Send + 'static,
+    ) -> T {
+        let origin = self.outbox.core();
+        if core == origin {
+            return work(self).await;
+        }
+        let (answer, answered) = oneshot::channel();
+        self.run_on(core, move |broker| {
+            let there = broker.clone();
+            broker.spawn(async move {
+                let result = work(&there).await;
+                // The answer goes back by mail too, so that it is batched and its wake-up is local.
+                there.run_on(origin, move |_| drop(answer.send(result)));
+            });
+        });
+        answered.await.expect("cores run until the process ends")
+    }
+
+    pub(super) async fn on_shard<T: Send + 'static>(
+        self: &Rc<Self>,
+        id: ShardId,
+        work: impl AsyncFnOnce(&Rc<Self>, &Rc<Shard>) -> T + Send + 'static,
+    ) -> T {
+        self.on_core(self.core_of(id), async move |broker| work(broker, broker.shard(id)).await).await
+    }
+
+    pub(super) async fn on_every_core<T: Send + 'static>(
+        self: &Rc<Self>,
+        work: impl AsyncFnOnce(&Rc<Self>) -> T + Clone + Send + 'static,
+    ) -> Vec<T> {
+        join_all((0..self.outbox.cores()).map(|core| self.on_core(core, work.clone()))).await
+    }
+}

@@ -1,0 +1,92 @@
+//! A topic: its settings, and which shard holds each of its queues.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Reason, Refusal};
+use crate::store::{QueueKey, ShardId, TopicId};
+
+pub const MAX_QUEUES: u32 = 1 << 20;
+
+/// RocketMQ's permission bits.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Permission(pub u8);
+
+impl Permission {
+    pub const READ: Self = Self(4);
+    pub const WRITE: Self = Self(2);
+    pub const READ_WRITE: Self = Self(6);
+    /// With the bit that lets producers create topics from this one.
+    pub const ALL: Self = Self(7);
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicSettings {
+    pub read_queues: u32,
+    pub write_queues: u32,
+    pub permission: Permission,
+}
+
+impl TopicSettings {
+    pub fn with_queues(queues: u32) -> Self {
+        Self { read_queues: queues, write_queues: queues, permission: Permission::READ_WRITE }
+    }
+
+    pub fn queues(&self) -> u32 {
+        self.read_queues.max(self.write_queues)
+    }
+
+    pub(super) fn check(&self) -> Result<(), Refusal> {
+        let fault = if !(1..=MAX_QUEUES).contains(&self.queues()) {
+            format!("a topic has 1 to {MAX_QUEUES} queues, not {}", self.queues())
+        } else if self.permission.0 > Permission::ALL.0 {
+            format!(
+                "permission {} is unknown; use 6 (read and write), 4 (read), 2 (write) or 0",
+                self.permission.0
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Reason::BadParameter.because(fault))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: String,
+    /// Counts the changes to this topic, so that a core can tell a late copy from a new one.
+    pub(super) revision: u64,
+    pub settings: TopicSettings,
+    /// The shard of each queue that the topic has ever had.
+    pub(super) placement: Vec<ShardId>,
+}
+
+/// A queue, and where it lives.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub shard: ShardId,
+    pub key: QueueKey,
+}
+
+impl Topic {
+    #[inline]
+    pub(super) fn require(&self, wanted: Permission) -> Result<(), Refusal> {
+        if self.settings.permission.0 & wanted.0 == wanted.0 {
+            return Ok(());
+        }
+        let (verb, has) =
+            (if wanted == Permission::READ { "read" } else { "written" }, self.settings.permission.0);
+        Err(Reason::NoPermission
+            .because(format!("topic {} cannot be {verb}: its permission is {has}", self.name)))
+    }
+
+    /// Finds `queue` among the first `count`.
+    #[inline]
+    pub(super) fn place(&self, queue: u32, count: u32) -> Result<Place, Refusal> {
+        match self.placement.get(queue as usize).filter(|_| queue < count) {
+            Some(&shard) => Ok(Place { shard, key: QueueKey { topic: self.id, queue } }),
+            None => Err(Reason::BadParameter
+                .because(format!("topic {} has {count} queues and no queue {queue}", self.name))),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Flags, configuration, and the wiring of each command.
+
+mod config;
+mod serve;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+/// A thread-per-core message broker for Apache RocketMQ clients
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the broker and its name server
+    ///
+    /// Every setting can also be given as a PINTLE_ variable, or as a key in the --config file.
+    /// A flag wins over a variable, and a variable over the file.
+    Serve(settings::Settings),
+}
+
+pub fn run() -> ExitCode {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let outcome = parse().and_then(|command| match command {
+        Command::Serve(settings) => serve::run(settings).map(|()| ExitCode::SUCCESS),
+    });
+    outcome.unwrap_or_else(|error| {
+        report(error);
+        ExitCode::FAILURE
+    })
+}
+
+fn parse() -> anyhow::Result<Command> {
+    let cli = Cli::command().mut_subcommand("serve", config::with_variables);
+    let mut matches = cli.clone().get_matches();
+    if let Some(file) = matches.subcommand_matches("serve").and_then(config::file_named_in) {
+        let serve = config::with_file(cli.find_subcommand("serve").expect("it matched").clone(), &file)?;
+        matches = cli.mut_subcommand("serve", |_| serve).get_matches();
+    }
+    Ok(Cli::from_arg_matches(&matches)?.command)
+}
+
+fn report(error: impl Into<anyhow::Error>) {
+    eprintln!("error: {:#}", error.into());
+}

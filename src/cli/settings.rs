@@ -1,0 +1,74 @@
+//! The one declaration of the broker's settings. Flags, variables and file keys all derive from it.
+
+use std::net::{IpAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+
+use crate::runtime::cores::Cpus;
+use crate::store::Flush;
+
+#[derive(clap::Args, Debug)]
+pub struct Settings {
+    /// Where messages are stored, on a file system with O_DIRECT
+    #[arg(long, value_name = "DIR", default_value = "./data")]
+    pub data_dir: PathBuf,
+
+    /// The address to listen on; 0.0.0.0 listens on all
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    pub bind: IpAddr,
+
+    /// The port that clients ask for routes; 0 picks a free one
+    #[arg(long, value_name = "PORT", default_value_t = 9876)]
+    pub name_server_port: u16,
+
+    /// The port that clients send to and pull from; 0 picks a free one
+    #[arg(long, value_name = "PORT", default_value_t = 10911)]
+    pub broker_port: u16,
+
+    /// The broker's address as clients reach it through NAT or a container's port mapping
+    /// [default: the address that each client dialled]
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = resolve)]
+    pub advertise: Option<(IpAddr, Option<u16>)>,
+
+    /// The CPUs to run on, such as 0-3,8 [default: all that the process may use]
+    #[arg(long, value_name = "LIST")]
+    pub cpus: Option<Cpus>,
+
+    /// When a send is acknowledged
+    #[arg(long, value_name = "MODE", default_value = "sync", ignore_case = true)]
+    pub flush: Flush,
+
+    /// The memory for caches, indexes and buffers, such as 4GiB; touched only as needed
+    /// [default: a quarter of the machine's or the control group's]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<ByteSize>,
+
+    /// The name of this broker in routes
+    #[arg(long, value_name = "NAME", default_value = "broker-a")]
+    pub broker_name: String,
+
+    /// The name of the cluster that this broker belongs to
+    #[arg(long, value_name = "NAME", default_value = "DefaultCluster")]
+    pub cluster_name: String,
+
+    /// Whether a send to an unknown topic creates it
+    #[arg(long, value_name = "BOOL", default_value = "true", action = clap::ArgAction::Set)]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    pub auto_create_topics: bool,
+
+    /// A TOML file of these settings, such as: data_dir = "/var/lib/pintle"
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+/// Message ids hold the broker's IP address, so a name is resolved once, here.
+fn resolve(address: &str) -> Result<(IpAddr, Option<u16>), String> {
+    let found =
+        address.to_socket_addrs().or_else(|_| (address.trim_matches(['[', ']']), 0).to_socket_addrs());
+    // Some clients cannot read a message whose hosts are IPv6.
+    let best = found.map_err(|error| error.to_string())?.min_by_key(|address| address.is_ipv6());
+    let best =
+        best.filter(|address| !address.ip().is_unspecified()).ok_or("clients cannot dial this address")?;
+    Ok((best.ip(), Some(best.port()).filter(|&port| port != 0)))
+}

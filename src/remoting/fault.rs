@@ -1,0 +1,44 @@
+//! A reply that is only a code and a remark.
+
+use super::codec::BadField;
+use super::codec::codes::response;
+use crate::broker::{Reason, Refusal};
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub code: i32,
+    pub remark: String,
+}
+
+impl Fault {
+    pub fn new(code: i32, remark: impl Into<String>) -> Self {
+        Self { code, remark: remark.into() }
+    }
+}
+
+impl From<Refusal> for Fault {
+    fn from(Refusal { reason, remark }: Refusal) -> Self {
+        let code = match reason {
+            Reason::BadParameter => response::BAD_PARAMETER,
+            Reason::BadMessage => response::BAD_MESSAGE,
+            Reason::BadFilter => response::BAD_FILTER,
+            Reason::NoPermission => response::NO_PERMISSION,
+            Reason::NoTopic => response::NO_TOPIC,
+            Reason::Unavailable => response::UNAVAILABLE,
+            Reason::Internal => response::SYSTEM_ERROR,
+        };
+        Self { code, remark }
+    }
+}
+
+impl From<BadField> for Fault {
+    fn from(field: BadField) -> Self {
+        Self::new(response::BAD_PARAMETER, field.to_string())
+    }
+}
+
+impl From<serde_json::Error> for Fault {
+    fn from(error: serde_json::Error) -> Self {
+        Self::new(response::BAD_PARAMETER, format!("the body cannot be read: {error}"))
+    }
+}

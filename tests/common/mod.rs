@@ -1,0 +1,102 @@
+//! The real binary on free loopback ports, and a blocking client for it.
+
+#![allow(dead_code, reason = "each test binary uses its own part of this")]
+
+pub mod client;
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+pub use client::Client;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+/// A directory under `target`, since the system's temporary one may be tmpfs.
+pub fn scratch() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+pub fn pintle() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_pintle"));
+    command.env_clear().stdin(Stdio::null());
+    command
+}
+
+/// `pintle serve` with test defaults, given as variables so that flags can override them.
+pub fn serve(data_dir: &Path) -> Command {
+    let mut command = pintle();
+    command.arg("serve").env("PINTLE_DATA_DIR", data_dir);
+    command.envs([("PINTLE_NAME_SERVER_PORT", "0"), ("PINTLE_BROKER_PORT", "0")]);
+    // Enough for every core of a large machine; it is touched only as needed.
+    command.env("PINTLE_MEMORY", "8GiB");
+    command
+}
+
+/// A running broker, killed when dropped.
+pub struct Broker {
+    process: Child,
+    pub banner: String,
+    pub name_server: SocketAddr,
+    pub address: SocketAddr,
+}
+
+impl Broker {
+    pub fn start(data_dir: &Path, flags: &[&str]) -> Self {
+        Self::run(serve(data_dir).args(flags))
+    }
+
+    pub fn run(command: &mut Command) -> Self {
+        let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let banner: String = lines.take_while(|line| line != "ready").map(|line| line + "\n").collect();
+        let address = |label| {
+            let found = banner.lines().find_map(|line| line.strip_prefix(label));
+            found.unwrap_or_else(|| panic!("the broker did not start: {banner}")).trim().parse().unwrap()
+        };
+        Self { name_server: address("name server"), address: address("broker"), banner, process }
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(self.address)
+    }
+
+    /// Asks for a clean stop.
+    pub fn stop(mut self) -> ExitStatus {
+        kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
+        self.process.wait().unwrap()
+    }
+
+    /// kill -9.
+    pub fn kill(self) {}
+
+    pub fn resident_bytes(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")).unwrap();
+        kibibytes.trim().parse::<usize>().unwrap() << 10
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+/// Runs a command that must fail, and returns what it said.
+pub fn failure_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(!output.status.success(), "it did not fail");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+/// The files anywhere under `directory` whose names end with `suffix`, in order.
+pub fn files(directory: &Path, suffix: &str) -> Vec<PathBuf> {
+    let paths = directory.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let mut found: Vec<_> = paths.flat_map(|path| if path.is_dir() { files(&path, suffix) } else { vec![path] }).collect();
+    found.retain(|path| path.to_str().unwrap().ends_with(suffix));
+    found.sort();
+    found
+}
