@@ -93,7 +93,7 @@ impl Broker {
         for id in owned {
             let store =
                 store::Store::open(host.clone(), &root, &manifest, id as ShardId, cache.clone(), settings);
-            shards[id] = Some(Rc::new(Shard::new(store.await?)));
+            shards[id] = Some(Rc::new(Shard::new(host.clone(), store.await?)));
         }
         let sends = send::Sends::new(sixteenth, &*host);
         let broker = Rc::new(Self { config, host, outbox, shards, topics: RefCell::default(), sends });

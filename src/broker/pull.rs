@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
-use futures_lite::future::yield_now;
 
 use super::shard::Shard;
 use super::topic::Place;
@@ -136,8 +135,8 @@ impl Shard {
                 }
             };
             self.store.load(&entries, take).await?;
-            if is_selective {
-                yield_now().await;
+            if is_selective && wanted > 0 && next < bounds.end {
+                self.host.pause().await;
             }
         }
         let status = if records.is_empty() { Status::NoMatch } else { Status::Found };

@@ -39,7 +39,7 @@ impl Broker {
     pub(super) fn start_mail(self: &Rc<Self>, inbox: Inbox<Mail>) {
         let (sender, broker) = (self.clone(), self.clone());
         self.spawn(async move { sender.outbox.run().await });
-        self.spawn(inbox.run(move |Mail(letter), attachment| match letter {
+        self.spawn(inbox.run(self.host.clone(), move |Mail(letter), attachment| match letter {
             Letter::Send(place, ticket) => {
                 let messages: SmallVec<[_; 1]> = Message::decode_all(attachment).collect();
                 broker.shard(place.shard).append(&broker, place.key, &messages, ticket);

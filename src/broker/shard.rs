@@ -7,11 +7,12 @@ use std::rc::Rc;
 use super::ledger::Ledger;
 use super::send::Ticket;
 use super::{Broker, Reason};
-use crate::runtime::Bell;
+use crate::runtime::{Bell, Host};
 use crate::store::message::Message;
 use crate::store::{Appended, QueueKey, Store};
 
 pub struct Shard {
+    pub host: Rc<dyn Host>,
     pub store: Rc<Store<Ledger>>,
     /// In the order of the log.
     unacknowledged: RefCell<VecDeque<(Ticket, Appended)>>,
@@ -20,9 +21,9 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn new(store: Store<Ledger>) -> Self {
+    pub fn new(host: Rc<dyn Host>, store: Store<Ledger>) -> Self {
         let (unacknowledged, appended, stopping) = Default::default();
-        Self { store: Rc::new(store), unacknowledged, appended, stopping }
+        Self { host, store: Rc::new(store), unacknowledged, appended, stopping }
     }
 
     pub fn refuse_sends(&self) {

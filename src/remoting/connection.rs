@@ -8,7 +8,6 @@ use std::task::{Poll, ready};
 
 use async_lock::{Semaphore, SemaphoreGuard};
 use event_listener::Event;
-use futures_lite::future::yield_now;
 
 use super::codec::codes::response;
 use super::codec::{Command, FrameWriter, Framer, Head};
@@ -77,7 +76,7 @@ impl Connection {
             });
             match read.await {
                 Ok((0, _)) => break,
-                Ok((_, true)) => yield_now().await,
+                Ok((_, true)) => self.broker.host.pause().await,
                 Ok(_) => {}
                 Err(fault) => {
                     tracing::warn!("closing the connection from {}: {fault}", self.peer());

@@ -49,7 +49,10 @@ impl Server {
         }
         let dealer = core.clone();
         broker.spawn(async move { dealer.outbox.run().await });
-        broker.spawn(inbox.run(move |accepted, _| core.broker.spawn(core.clone().serve(accepted))));
+        broker
+            .spawn(inbox.run(broker.host.clone(), move |accepted, _| {
+                core.broker.spawn(core.clone().serve(accepted))
+            }));
     }
 }
 
@@ -72,7 +75,7 @@ impl Core {
                         loads.min_by_key(|(_, load)| load.load(Ordering::Relaxed)).expect("there are cores");
                     load.fetch_add(1, Ordering::Relaxed);
                     self.outbox.post(core, accepted);
-                    futures_lite::future::yield_now().await;
+                    self.broker.host.pause().await;
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");

@@ -8,8 +8,10 @@ use std::time::Duration;
 use glommio::{ExecutorJoinHandle, LocalExecutorBuilder, Placement};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-/// How long a busy core may go without looking at its sockets, disk and mailbox.
-const PREEMPT_AFTER: Duration = Duration::from_micros(250);
+/// If glommio's preemption timer fires between the reactor's turn and the first task, as it does when
+/// the thread loses its CPU just then, the core goes to sleep with tasks still ready to run. So it never
+/// fires here, and long work calls [`super::Host::pause`] instead.
+const NEVER_PREEMPT: Duration = Duration::from_hours(24 * 365);
 /// Buffers registered with the kernel. They stay resident, so larger I/O borrows from the heap.
 const REGISTERED_MEMORY: usize = 2 << 20;
 
@@ -82,7 +84,7 @@ where
 {
     let builder = LocalExecutorBuilder::new(Placement::Fixed(cpu))
         .name("core")
-        .preempt_timer(PREEMPT_AFTER)
+        .preempt_timer(NEVER_PREEMPT)
         .io_memory(REGISTERED_MEMORY);
     Ok(CoreThread(builder.spawn(main)?))
 }

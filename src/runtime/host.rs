@@ -1,8 +1,12 @@
 //! Time, chance and tasks, behind a trait so that a simulation can supply its own.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::LazyLock;
+use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
+
+use glommio::timer::Timer;
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
@@ -15,6 +19,9 @@ pub trait Host {
     /// A clock that never steps, from an arbitrary start that all cores share.
     fn uptime(&self) -> Duration;
     fn sleep(&self, duration: Duration) -> LocalFuture<'static, ()>;
+    /// Lets other tasks run and the core look at its sockets, disk and mailbox. Nothing preempts a
+    /// task, so a loop that need not wait must call this. Merely waking itself would not do.
+    fn pause(&self) -> LocalFuture<'static, ()>;
     fn random(&self) -> u64;
     /// Runs `task` on this core, after the caller yields. Tasks are never cancelled.
     fn spawn(&self, task: LocalFuture<'static, ()>);
@@ -35,6 +42,19 @@ impl Host for Machine {
 
     fn sleep(&self, duration: Duration) -> LocalFuture<'static, ()> {
         Box::pin(glommio::timer::sleep(duration))
+    }
+
+    fn pause(&self) -> LocalFuture<'static, ()> {
+        let (mut timer, mut has_paused) = (Timer::new(Duration::from_hours(1)), false);
+        Box::pin(poll_fn(move |context| {
+            if std::mem::replace(&mut has_paused, true) {
+                return Poll::Ready(());
+            }
+            // A timer that is made due only after it holds the waker fires in the reactor's next turn.
+            let _ = Pin::new(&mut timer).poll(context);
+            timer.reset(Duration::ZERO);
+            Poll::Pending
+        }))
     }
 
     fn random(&self) -> u64 {

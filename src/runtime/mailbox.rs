@@ -1,11 +1,12 @@
 //! Mail between cores, handed over in batches and in order.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_lite::StreamExt;
 
-use super::Bell;
+use super::{Bell, Host};
 
 struct Batch<M> {
     /// Each item, and where its attachment ends.
@@ -95,12 +96,17 @@ pub struct Inbox<M>(UnboundedReceiver<Batch<M>>);
 
 impl<M> Inbox<M> {
     /// Gives `deliver` each item and its attachment.
-    pub async fn run(mut self, mut deliver: impl FnMut(M, &[u8])) {
-        while let Some(Batch { mail, attachments }) = self.0.next().await {
-            let mut start = 0;
-            for (item, end) in mail {
-                deliver(item, &attachments[std::mem::replace(&mut start, end)..end]);
+    pub async fn run(mut self, host: Rc<dyn Host>, mut deliver: impl FnMut(M, &[u8])) {
+        const BATCHES_BETWEEN_PAUSES: usize = 32;
+        loop {
+            for _ in 0..BATCHES_BETWEEN_PAUSES {
+                let Some(Batch { mail, attachments }) = self.0.next().await else { return };
+                let mut start = 0;
+                for (item, end) in mail {
+                    deliver(item, &attachments[std::mem::replace(&mut start, end)..end]);
+                }
             }
+            host.pause().await;
         }
     }
 }

@@ -76,7 +76,13 @@ impl Client {
         let socket = TcpStream::connect(address).unwrap();
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self { socket, encoding: Encoding::Json, framer: Framer::default(), received: VecDeque::new(), last_opaque: 0 }
+        Self {
+            socket,
+            encoding: Encoding::Json,
+            framer: Framer::default(),
+            received: VecDeque::new(),
+            last_opaque: 0,
+        }
     }
 
     /// Writes a request and returns its opaque.
@@ -84,7 +90,11 @@ impl Client {
         self.last_opaque += 1;
         let (head, mut frame) = (Head::request(self.encoding, request.code, self.last_opaque), Vec::new());
         let writer = FrameWriter::new(&mut frame, if request.is_one_way { head.one_way() } else { head });
-        request.fields.iter().fold(writer, |writer, (name, value)| writer.field(name, value)).finish(&request.body);
+        request
+            .fields
+            .iter()
+            .fold(writer, |writer, (name, value)| writer.field(name, value))
+            .finish(&request.body);
         self.socket.write_all(&frame).map(|()| self.last_opaque)
     }
 
@@ -101,7 +111,10 @@ impl Client {
             let mut buffer = [0; 64 << 10];
             match self.socket.read(&mut buffer)? {
                 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                len => self.framer.feed(&mut buffer[..len], |frame| self.received.push_back(frame.into_owned())).unwrap(),
+                len => self
+                    .framer
+                    .feed(&mut buffer[..len], |frame| self.received.push_back(frame.into_owned()))
+                    .unwrap(),
             }
         }
     }

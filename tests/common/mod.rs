@@ -73,7 +73,8 @@ impl Broker {
 
     pub fn resident_bytes(&self) -> usize {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")).unwrap();
+        let kibibytes =
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")).unwrap();
         kibibytes.trim().parse::<usize>().unwrap() << 10
     }
 }
@@ -95,7 +96,8 @@ pub fn failure_of(command: &mut Command) -> String {
 /// The files anywhere under `directory` whose names end with `suffix`, in order.
 pub fn files(directory: &Path, suffix: &str) -> Vec<PathBuf> {
     let paths = directory.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let mut found: Vec<_> = paths.flat_map(|path| if path.is_dir() { files(&path, suffix) } else { vec![path] }).collect();
+    let mut found: Vec<_> =
+        paths.flat_map(|path| if path.is_dir() { files(&path, suffix) } else { vec![path] }).collect();
     found.retain(|path| path.to_str().unwrap().ends_with(suffix));
     found.sort();
     found
