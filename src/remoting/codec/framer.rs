@@ -57,16 +57,21 @@ pub struct Framer {
 
 impl Framer {
     /// Calls `handle` for each frame that `input` completes. After an error the stream is beyond repair.
-    pub fn feed(
+    pub fn feed(&mut self, input: &mut [u8], mut handle: impl FnMut(Command<'_>)) -> Result<(), Malformed> {
+        self.feed_undecoded(input, |frame| frame.decode().map(&mut handle))
+    }
+
+    /// Like [`Self::feed`], but leaves it to `handle` whether a header is worth decoding.
+    pub fn feed_undecoded<E: From<Malformed>>(
         &mut self,
         mut input: &mut [u8],
-        mut handle: impl FnMut(Command<'_>),
-    ) -> Result<(), Malformed> {
+        mut handle: impl FnMut(Frame<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         // Memory grows with the bytes that have come, never with the length that a frame claims.
         while !self.unfinished.is_empty() {
             let wanted = frame_len(&self.unfinished)?.unwrap_or(PREFIX + 1);
             if self.unfinished.len() == wanted {
-                handle(decode(&mut std::mem::take(&mut self.unfinished), &mut self.header)?);
+                handle(Frame::new(&mut std::mem::take(&mut self.unfinished), &mut self.header)?)?;
             } else if input.is_empty() {
                 return Ok(());
             } else {
@@ -77,7 +82,7 @@ impl Framer {
         }
         while let Some(len) = frame_len(input)?.filter(|&len| len <= input.len()) {
             let (frame, rest) = input.split_at_mut(len);
-            handle(decode(frame, &mut self.header)?);
+            handle(Frame::new(frame, &mut self.header)?)?;
             input = rest;
         }
         self.unfinished.extend_from_slice(input);
@@ -112,17 +117,38 @@ fn describe_header(
     }
 }
 
-#[inline]
-fn decode<'a>(frame: &'a mut [u8], header: &'a mut Header) -> Result<Command<'a>, Malformed> {
-    let (prefix, bytes) = frame.split_first_chunk_mut().expect("the frame's length was checked");
-    let (encoding, body_at) = describe_header(prefix)?;
-    header.head = Head { encoding, ..Head::default() };
-    header.remark = Span::default();
-    header.fields.clear();
-    match encoding {
-        Encoding::Json => json::decode(&mut bytes[..body_at], header)?,
-        Encoding::Binary => binary::decode(&bytes[..body_at], header)?,
+/// A whole frame whose header has not been decoded.
+pub struct Frame<'a> {
+    encoding: Encoding,
+    bytes: &'a mut [u8],
+    body_at: usize,
+    header: &'a mut Header,
+}
+
+impl<'a> Frame<'a> {
+    #[inline]
+    fn new(frame: &'a mut [u8], header: &'a mut Header) -> Result<Self, Malformed> {
+        let (prefix, bytes) = frame.split_first_chunk_mut().expect("the frame's length was checked");
+        let (encoding, body_at) = describe_header(prefix)?;
+        Ok(Self { encoding, bytes, body_at, header })
     }
-    let Header { head, remark, ref fields } = *header;
-    Ok(Command { head, bytes: Cow::Borrowed(bytes), fields: Cow::Borrowed(fields), remark, body_at })
+
+    #[inline]
+    pub fn header_and_body(&self) -> (&[u8], &[u8]) {
+        self.bytes.split_at(self.body_at)
+    }
+
+    #[inline]
+    pub fn decode(self) -> Result<Command<'a>, Malformed> {
+        let Self { encoding, bytes, body_at, header } = self;
+        header.head = Head { encoding, ..Head::default() };
+        header.remark = Span::default();
+        header.fields.clear();
+        match encoding {
+            Encoding::Json => json::decode(&mut bytes[..body_at], header)?,
+            Encoding::Binary => binary::decode(&bytes[..body_at], header)?,
+        }
+        let Header { head, remark, ref fields } = *header;
+        Ok(Command { head, bytes: Cow::Borrowed(bytes), fields: Cow::Borrowed(fields), remark, body_at })
+    }
 }

@@ -10,7 +10,7 @@ pub mod offset_id;
 mod writer;
 
 pub use command::{BadField, Command, Encoding, Head, parse_number};
-pub use framer::{Framer, MAX_FRAME, Malformed};
+pub use framer::{Frame, Framer, MAX_FRAME, Malformed};
 pub use writer::FrameWriter;
 
 #[cfg(test)]
