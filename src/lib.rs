@@ -4,6 +4,7 @@
 //!
 //! `cli` → `bench` → `remoting` → `broker` → `store` → `runtime`
 
+pub mod bench;
 pub mod broker;
 pub mod cli;
 pub mod remoting;

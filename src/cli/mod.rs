@@ -1,5 +1,6 @@
 //! Flags, configuration, and the wiring of each command.
 
+mod bench;
 mod config;
 mod serve;
 mod settings;
@@ -23,12 +24,17 @@ enum Command {
     /// Every setting can also be given as a PINTLE_ variable, or as a key in the --config file.
     /// A flag wins over a variable, and a variable over the file.
     Serve(settings::Settings),
+    /// Measure a broker, pintle or Apache RocketMQ, and check what it delivers
+    ///
+    /// Exits with a failure if a message is lost, duplicated, reordered or damaged.
+    Bench(bench::BenchArgs),
 }
 
 pub fn run() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let outcome = parse().and_then(|command| match command {
         Command::Serve(settings) => serve::run(settings).map(|()| ExitCode::SUCCESS),
+        Command::Bench(args) => bench::run(args),
     });
     outcome.unwrap_or_else(|error| {
         report(error);

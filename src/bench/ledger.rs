@@ -1,0 +1,212 @@
+//! Holds what a queue delivers against what it acknowledged, without remembering any message.
+
+use derive_more::{Add, Sum};
+use serde::Serialize;
+
+use super::payload::{Stamp, mix};
+use super::seen::Seen;
+
+#[derive(Add, Clone, Copy, Debug, Default, PartialEq, Serialize, Sum)]
+pub struct Faults {
+    /// Acknowledged and never delivered.
+    pub lost: u64,
+    /// Delivered again, or delivered although refused.
+    pub duplicated: u64,
+    /// Delivered after a message with a higher offset.
+    pub reordered: u64,
+    /// Delivered with another body or key, or from another queue.
+    pub damaged: u64,
+    /// Acknowledged with an offset that another message has.
+    pub reused_offsets: u64,
+    /// Queues that lost nothing, but delivered messages at other offsets than were acknowledged.
+    pub mismatched_queues: u64,
+}
+
+impl Faults {
+    pub fn any(&self) -> bool {
+        *self != Self::default()
+    }
+}
+
+/// The account of one queue. A delivery may come before its acknowledgement.
+#[derive(Debug)]
+pub struct Ledger {
+    next_sequence: u64,
+    acknowledged: u64,
+    acknowledged_offsets: Seen,
+    last_acknowledged: Option<(Stamp, u64)>,
+    stored_out_of_order: u64,
+    delivered: u64,
+    /// The sequences that must not come any more.
+    settled: Seen,
+    next_offset: u64,
+    /// Hashes of sequence and offset, added for acknowledgements and subtracted for deliveries.
+    balance: u64,
+    faults: Faults,
+}
+
+impl Ledger {
+    pub fn new(first_offset: u64) -> Self {
+        Self {
+            next_sequence: 0,
+            acknowledged: 0,
+            acknowledged_offsets: Seen::starting_at(first_offset),
+            last_acknowledged: None,
+            stored_out_of_order: 0,
+            delivered: 0,
+            settled: Seen::starting_at(0),
+            next_offset: first_offset,
+            balance: 0,
+            faults: Faults::default(),
+        }
+    }
+
+    /// Returns the first of `messages` new sequence numbers.
+    pub fn issue(&mut self, messages: u32) -> u64 {
+        self.next_sequence += u64::from(messages);
+        self.next_sequence - u64::from(messages)
+    }
+
+    #[inline]
+    pub fn acknowledge(&mut self, stamp: Stamp, offset: u64) {
+        self.acknowledged += 1;
+        self.balance = self.balance.wrapping_add(fingerprint(stamp.sequence, offset));
+        self.faults.reused_offsets += u64::from(!self.acknowledged_offsets.insert(offset));
+        if let Some((last, last_offset)) = self.last_acknowledged.replace((stamp, offset)) {
+            let swapped = (last.sequence < stamp.sequence) != (last_offset < offset);
+            self.stored_out_of_order += u64::from(last.producer == stamp.producer && swapped);
+        }
+    }
+
+    pub fn refuse(&mut self, sequence: u64) {
+        self.settle(sequence);
+    }
+
+    /// Returns whether this is the message's first delivery.
+    #[inline]
+    pub fn deliver(&mut self, sequence: u64, offset: u64) -> bool {
+        let is_first = self.settle(sequence);
+        if is_first {
+            self.delivered += 1;
+            self.balance = self.balance.wrapping_sub(fingerprint(sequence, offset));
+            self.faults.reordered += u64::from(offset < self.next_offset);
+            self.next_offset = self.next_offset.max(offset.saturating_add(1));
+        }
+        is_first
+    }
+
+    pub fn deliver_damaged(&mut self) {
+        self.faults.damaged += 1;
+    }
+
+    #[inline]
+    fn settle(&mut self, sequence: u64) -> bool {
+        let is_first = self.settled.insert(sequence);
+        self.faults.duplicated += u64::from(!is_first);
+        is_first
+    }
+
+    /// One past the highest acknowledged offset.
+    pub fn end_offset(&self) -> u64 {
+        self.acknowledged_offsets.end()
+    }
+
+    /// At least this many sends were stored before one that their connection sent earlier.
+    /// RocketMQ does not promise otherwise, so it is no fault.
+    pub fn stored_out_of_order(&self) -> u64 {
+        self.stored_out_of_order
+    }
+
+    /// The verdict, once every send is answered and, if `consumed`, the queue is read to its end.
+    pub fn faults(&self, consumed: bool) -> Faults {
+        if !consumed {
+            return self.faults;
+        }
+        let undelivered = self.acknowledged.saturating_sub(self.delivered);
+        Faults {
+            lost: undelivered.saturating_sub(self.faults.damaged),
+            mismatched_queues: u64::from(undelivered == 0 && self.balance != 0),
+            ..self.faults
+        }
+    }
+}
+
+#[inline]
+fn fingerprint(sequence: u64, offset: u64) -> u64 {
+    mix(mix(!sequence) ^ offset)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Event::*;
+
+    /// With sequence and offset. The queue starts at offset 10.
+    #[derive(Clone, Copy)]
+    enum Event {
+        Acknowledged(u64, u64),
+        Delivered(u64, u64),
+        Refused(u64),
+        Damaged,
+    }
+
+    const NONE: Faults =
+        Faults { lost: 0, duplicated: 0, reordered: 0, damaged: 0, reused_offsets: 0, mismatched_queues: 0 };
+    const TWO_SENT: [Event; 2] = [Acknowledged(0, 10), Acknowledged(1, 11)];
+
+    fn after(events: &[Event]) -> Ledger {
+        let mut ledger = Ledger::new(10);
+        for &event in events {
+            match event {
+                Acknowledged(sequence, offset) => {
+                    ledger.acknowledge(Stamp { sequence, ..Stamp::default() }, offset);
+                }
+                Delivered(sequence, offset) => drop(ledger.deliver(sequence, offset)),
+                Refused(sequence) => ledger.refuse(sequence),
+                Damaged => ledger.deliver_damaged(),
+            }
+        }
+        ledger
+    }
+
+    #[test]
+    fn each_fault_of_delivery_is_caught_under_its_own_name() {
+        let cases: [(&[Event], Faults); 9] = [
+            (&[Delivered(0, 10), Delivered(1, 11)], NONE),
+            (&[Delivered(1, 11)], Faults { lost: 1, ..NONE }),
+            (&[Delivered(0, 10)], Faults { lost: 1, ..NONE }),
+            (&[Delivered(0, 10), Delivered(0, 10), Delivered(1, 11)], Faults { duplicated: 1, ..NONE }),
+            (&[Delivered(0, 10), Delivered(0, 11)], Faults { duplicated: 1, lost: 1, ..NONE }),
+            (&[Delivered(1, 11), Delivered(0, 10)], Faults { reordered: 1, ..NONE }),
+            (&[Delivered(0, 10), Damaged], Faults { damaged: 1, ..NONE }),
+            (&[Delivered(1, 10), Delivered(0, 11)], Faults { mismatched_queues: 1, ..NONE }),
+            (
+                &[Delivered(0, 10), Delivered(1, 11), Refused(2), Delivered(2, 12)],
+                Faults { duplicated: 1, ..NONE },
+            ),
+        ];
+        for (case, (events, faults)) in cases.into_iter().enumerate() {
+            assert_eq!(after(&[&TWO_SENT, events].concat()).faults(true), faults, "case {case}");
+            assert_eq!(after(&[events, &TWO_SENT].concat()).faults(true), faults, "case {case}, acks last");
+        }
+    }
+
+    #[test]
+    fn without_consumers_only_offsets_are_judged() {
+        assert_eq!(after(&TWO_SENT).faults(false), NONE);
+        let reused = [Acknowledged(0, 9), Acknowledged(1, 10), Acknowledged(2, 10)];
+        assert_eq!(after(&reused).faults(false), Faults { reused_offsets: 2, ..NONE });
+    }
+
+    #[test]
+    fn refusals_and_sends_stored_out_of_order_are_no_faults() {
+        let ledger = after(&[
+            Acknowledged(0, 11),
+            Refused(1),
+            Acknowledged(2, 10),
+            Delivered(2, 10),
+            Delivered(0, 11),
+        ]);
+        assert_eq!((ledger.faults(true), ledger.stored_out_of_order()), (NONE, 1));
+    }
+}

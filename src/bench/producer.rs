@@ -1,0 +1,109 @@
+//! A connection that sends.
+
+use std::ops::RangeInclusive;
+
+use slab::Slab;
+
+use super::books::{Books, Pending};
+use super::plan::Plan;
+use super::role::{Next, Role};
+use super::schedule::{Nanos, Schedule};
+use super::send_frames::{FIRST_OPAQUE, SendFrames};
+use super::skim::Skimmer;
+use crate::remoting::client::{Problem, decode_reply};
+use crate::remoting::codec::Frame;
+use crate::remoting::codec::codes::response;
+use crate::runtime::{Host, Machine};
+
+/// Output goes to the socket at this size, while it is still in the processor's cache.
+const FLUSH_AT: usize = 128 << 10;
+/// Stored, but not flushed or not replicated in time.
+const STORED_WITH_WARNING: RangeInclusive<i32> = 10..=12;
+
+pub struct Producer<'a> {
+    number: u32,
+    window: usize,
+    schedule: Schedule,
+    frames: SendFrames<'a>,
+    /// A request's `opaque` follows from its key here.
+    in_flight: Slab<Pending>,
+    opaque: Skimmer,
+    offset: Skimmer,
+}
+
+impl<'a> Producer<'a> {
+    pub fn new(plan: &'a Plan, broker_name: &'a str, number: u32, start: Nanos) -> Self {
+        Self {
+            number,
+            window: plan.window as usize,
+            schedule: Schedule::new(plan, number, start),
+            frames: SendFrames::new(plan, broker_name),
+            in_flight: Slab::new(),
+            opaque: Skimmer::member("opaque"),
+            offset: Skimmer::field("queueOffset"),
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        self.in_flight.len() < self.window
+    }
+
+    /// The opaque and the offset of a success, if it is written as brokers usually write one.
+    #[inline]
+    fn skim_success(&self, frame: &Frame<'_>) -> Option<(i32, u64)> {
+        let header = frame.header_and_body().0.strip_prefix(br#"{"code":0,"#)?;
+        Some((self.opaque.number(header)?, self.offset.number(header)?))
+    }
+
+    #[inline]
+    fn answered(&mut self, opaque: i32) -> Result<Pending, Problem> {
+        let send = self.in_flight.try_remove(opaque.wrapping_sub(FIRST_OPAQUE) as usize);
+        send.ok_or_else(|| Problem::unreadable("it answers no send"))
+    }
+}
+
+impl Role for Producer<'_> {
+    fn write(&mut self, now: Nanos, books: &mut Books, out: &mut Vec<u8>) -> Next {
+        let mut digits = itoa::Buffer::new();
+        let born_at = digits.format(Machine.now());
+        while self.has_room()
+            && out.len() < FLUSH_AT
+            && let Some(turn) = self.schedule.take(now)
+        {
+            let send = books.issue(self.number, turn);
+            self.frames.write(send, FIRST_OPAQUE + self.in_flight.insert(send) as i32, born_at, books, out);
+        }
+        match self.schedule.next_due(now) {
+            Some(due) if due > now && self.has_room() => Next::WriteAt(due),
+            None if self.in_flight.is_empty() => {
+                books.unsent += self.schedule.untaken();
+                books.producers_at_work -= 1;
+                books.last_advance = now;
+                Next::Finish
+            }
+            _ => Next::Listen,
+        }
+    }
+
+    #[inline]
+    fn read(&mut self, now: Nanos, books: &mut Books, frame: Frame<'_>) -> Result<(), Problem> {
+        if let Some((opaque, offset)) = self.skim_success(&frame) {
+            books.acknowledge(now, self.answered(opaque)?, offset);
+        } else if let Some(reply) = decode_reply(frame)? {
+            let (code, send) = (reply.head.code, self.answered(reply.head.opaque)?);
+            if code != response::SUCCESS {
+                books.count_refusal(code, &reply.remark());
+            }
+            if code == response::SUCCESS || STORED_WITH_WARNING.contains(&code) {
+                books.acknowledge(now, send, reply.number("queueOffset")?);
+            } else {
+                books.refuse(send);
+            }
+        }
+        Ok(())
+    }
+
+    fn awaits_reply(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+}

@@ -1,0 +1,179 @@
+//! `pintle bench`: the options of the load generator, and where its report goes.
+
+use std::fs;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+use clap::{Args, value_parser};
+
+use crate::bench::{self, Extent, Plan, Report, STAMP_LEN, reply_only};
+use crate::remoting::client::resolve;
+use crate::runtime::cores::{self, Cpus};
+use crate::runtime::net::Port;
+use crate::runtime::preflight;
+use crate::store::message::MAX_BODY;
+
+const MAX_QUEUES: i64 = 1 << 20;
+const MAX_CONNECTIONS: i64 = 10_000;
+const MAX_WINDOW: i64 = 1 << 16;
+const MAX_MESSAGES: u64 = 1 << 48;
+const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+
+#[derive(Args, Debug)]
+pub struct BenchArgs {
+    /// The name server, whose first broker takes the load
+    #[arg(short, long, value_name = "HOST:PORT", default_value = "127.0.0.1:9876", value_parser = resolve)]
+    name_server: SocketAddr,
+    /// The topic, which is created or grown as needed
+    #[arg(long, value_name = "NAME", default_value = "pintle-bench", value_parser = topic)]
+    topic: String,
+    /// How many topics; several are named NAME-0, NAME-1 and so on
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_QUEUES))]
+    topics: u32,
+    /// Queues in each topic
+    #[arg(short, long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u32).range(1..=MAX_QUEUES))]
+    queues: u32,
+    /// The size of a body
+    #[arg(short, long, default_value = "1KiB", value_parser = size)]
+    size: usize,
+    /// Messages in each send
+    #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    batch: u32,
+    /// Connections that send
+    #[arg(short, long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..=MAX_CONNECTIONS))]
+    connections: u32,
+    /// Sends in flight on each connection
+    #[arg(short, long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u32).range(1..=MAX_WINDOW))]
+    window: u32,
+    /// Connections that share the queues and pull; with 0, delivery is not checked
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(..=MAX_CONNECTIONS))]
+    consumers: u32,
+    /// The most messages that a pull asks for
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..=MAX_WINDOW))]
+    pull_batch: u32,
+    /// Send this many messages a second, and count latency from when each was due
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_MESSAGES))]
+    rate: Option<u64>,
+    /// How long to measure
+    #[arg(short, long, value_name = "TIME", default_value = "10s", value_parser = positive_time)]
+    duration: Duration,
+    /// How long to send before measuring
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time)]
+    warm_up: Duration,
+    /// Send this many messages, instead of sending for a time
+    #[arg(long, value_name = "N", conflicts_with_all = ["duration", "warm_up"])]
+    #[arg(value_parser = value_parser!(u64).range(1..=MAX_MESSAGES))]
+    count: Option<u64>,
+    /// Build a backlog of this many messages, and then time the consumers that drain it
+    #[arg(long, value_name = "N", conflicts_with_all = ["duration", "warm_up", "count"])]
+    #[arg(value_parser = value_parser!(u64).range(1..=MAX_MESSAGES))]
+    drain: Option<u64>,
+    /// The CPUs to run on, such as 2-3; each needs its own queue, connection and consumer [default: the last]
+    #[arg(long, value_name = "LIST")]
+    cpus: Option<Cpus>,
+    /// Give up on a broker that is silent for this long; a message is lost after twice as long
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = positive_time)]
+    timeout: Duration,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    /// Write send.hgrm and end-to-end.hgrm into this directory
+    #[arg(long, value_name = "DIR")]
+    hgrm: Option<PathBuf>,
+    /// Write a page that plots latency by percentile
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Instead of making load, be a server that only replies
+    #[arg(long, value_name = "ADDRESS", hide = true)]
+    reply_only: Option<SocketAddr>,
+}
+
+pub fn run(args: BenchArgs) -> anyhow::Result<ExitCode> {
+    preflight::check_kernel()?;
+    let plan = args.plan()?;
+    if let Some(address) = args.reply_only {
+        let port = Port::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        println!("listening on {}\nready", port.address()?);
+        cores::start(plan.usable_cpus()[0], || reply_only::serve(port))?.join()??;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let report = bench::run(plan)?;
+    args.publish(&report)?;
+    Ok(if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl BenchArgs {
+    fn plan(&self) -> anyhow::Result<Plan> {
+        let queues = i64::from(self.topics) * i64::from(self.queues);
+        ensure!(queues <= MAX_QUEUES, "--topics times --queues may be at most {MAX_QUEUES}");
+        let largest_batch = (MAX_BODY / (self.size + bench::batch_overhead())).max(1);
+        ensure!(
+            self.batch as usize <= largest_batch,
+            "at this --size, --batch may be at most {largest_batch}"
+        );
+        ensure!(self.drain.is_none() || self.consumers > 0, "--drain needs at least one consumer");
+        let timed = Extent::Timed { warm_up: self.warm_up, duration: self.duration };
+        Ok(Plan {
+            name_server: self.name_server,
+            topics: match self.topics {
+                1 => vec![self.topic.clone()],
+                topics => (0..topics).map(|number| format!("{}-{number}", self.topic)).collect(),
+            },
+            queues: self.queues,
+            size: self.size,
+            batch: self.batch,
+            connections: self.connections,
+            window: self.window,
+            consumers: self.consumers,
+            pull_batch: self.pull_batch,
+            extent: self.count.map(Extent::Count).or(self.drain.map(Extent::Drain)).unwrap_or(timed),
+            rate: self.rate,
+            cpus: match &self.cpus {
+                Some(cpus) => cpus.as_slice().to_vec(),
+                None => Cpus::allowed().as_slice().last().copied().into_iter().collect(),
+            },
+            timeout: self.timeout,
+        })
+    }
+
+    fn publish(&self, report: &Report) -> anyhow::Result<()> {
+        let text = if self.json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() };
+        io::stdout().write_all(text.as_bytes())?;
+        if let Some(directory) = &self.hgrm {
+            report.hgrm_files().try_for_each(|(name, text)| save(&directory.join(name), &text))?;
+        }
+        self.html.iter().try_for_each(|path| save(path, &report.html()))
+    }
+}
+
+fn save(path: &Path, text: &str) -> anyhow::Result<()> {
+    let saved = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text));
+    saved.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn topic(name: &str) -> anyhow::Result<String> {
+    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "%|_-".contains(character);
+    ensure!(!name.is_empty() && name.chars().all(is_allowed), "use letters, digits and any of % | _ -");
+    Ok(name.to_owned())
+}
+
+fn size(text: &str) -> anyhow::Result<usize> {
+    let size = text.parse::<ByteSize>().ok().map(|size| size.as_u64() as usize);
+    size.filter(|size| (STAMP_LEN..=MAX_BODY).contains(size))
+        .with_context(|| format!("give a size from {STAMP_LEN} B to {}", ByteSize(MAX_BODY as u64)))
+}
+
+fn time(text: &str) -> anyhow::Result<Duration> {
+    let time = humantime::parse_duration(text)?;
+    ensure!(time <= LONGEST, "it may be at most a year");
+    Ok(time)
+}
+
+fn positive_time(text: &str) -> anyhow::Result<Duration> {
+    Some(time(text)?).filter(|time| !time.is_zero()).context("it must be more than zero")
+}

@@ -1,0 +1,191 @@
+//! `pintle bench` against the real broker, and against brokers that misbehave.
+
+mod common;
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::{fs, thread};
+
+use common::{Broker, failure_of, pintle, scratch};
+use pintle::bench::reply_only::Responder;
+use pintle::remoting::codec::codes::response;
+use pintle::remoting::codec::{self, FrameWriter, Framer};
+use pintle::runtime::cores::Cpus;
+use pintle::store::message::Message;
+use serde_json::{Value, json};
+
+fn bench(name_server: SocketAddr, flags: &str) -> Command {
+    let mut command = pintle();
+    command.args(["bench", "--name-server", &name_server.to_string()]).args(flags.split_whitespace());
+    command
+}
+
+/// Whether the run passed, and its report.
+fn run(command: &mut Command) -> (bool, String) {
+    let output = command.output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    (output.status.success(), String::from_utf8(output.stdout).unwrap())
+}
+
+fn run_for_json(name_server: SocketAddr, flags: &str) -> (bool, Value) {
+    let (passed, report) = run(bench(name_server, flags).arg("--json"));
+    (passed, serde_json::from_str(&report).unwrap())
+}
+
+#[test]
+fn every_workload_gets_back_what_it_sent_on_a_topic_that_is_reused_and_grows() {
+    let data = scratch();
+    let broker = Broker::start(data.path(), &[]);
+    let every_cpu = format!("--count 2000 --consumers 3 --cpus {}", Cpus::allowed());
+    for (flags, count) in [
+        ("--count 2000 --queues 2", Some(2000)),
+        ("--count 2003 --batch 10 --size 32", Some(2003)),
+        ("--count 2000 --queues 1200 --consumers 2", Some(2000)),
+        ("--count 2000 --topics 11 --queues 1 --consumers 20", Some(2000)),
+        ("--count 6 --size 4MiB", Some(6)),
+        ("--drain 2000 --pull-batch 7", Some(2000)),
+        (&every_cpu, Some(2000)),
+        ("--duration 200ms --warm-up 50ms", None),
+        ("--duration 200ms --warm-up 0s --rate 1000", None),
+    ] {
+        let (passed, report) = run_for_json(broker.name_server, flags);
+        let [sent, delivered] =
+            ["send", "delivery"].map(|flow| report[flow]["messages_with_warm_up"].as_u64());
+        assert!(passed && sent == delivered && sent == count.or(sent), "{flags}: {report:#}");
+        assert_eq!(report["stored_out_of_order"], 0, "{flags}");
+    }
+}
+
+#[test]
+fn writes_its_reports_and_admits_what_it_did_not_check() {
+    let data = scratch();
+    let (broker, out) = (Broker::start(data.path(), &[]), scratch());
+    let mut command = bench(broker.name_server, "--count 100 --consumers 0 --hgrm hgrm --html plot.html");
+    let (passed, text) = run(command.current_dir(out.path()));
+    assert!(passed && text.contains("p99.99") && text.contains("Delivery was not checked"), "{text}");
+    let read = |name| fs::read_to_string(out.path().join(name)).unwrap();
+    assert!(read("hgrm/send.hgrm").ends_with(" 100]\n"));
+    assert!(read("plot.html").contains(r#"<polyline class="send""#));
+}
+
+#[test]
+fn bad_options_are_named() {
+    // Nothing may connect to it: the options are refused first.
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    for (flags, complaint) in [
+        ("--size 31", "from 32 B to 4.0 MiB"),
+        ("--queues 0", "--queues"),
+        ("--queues 100000 --topics 100", "--topics times --queues"),
+        ("--batch 5000", "--batch may be at most"),
+        ("--duration 0s", "more than zero"),
+        ("--count 1 --duration 1s", "cannot be used with"),
+        ("--drain 1 --consumers 0", "at least one consumer"),
+        ("--topic a\"b", "letters, digits"),
+    ] {
+        let said = failure_of(&mut bench(server.local_addr().unwrap(), flags));
+        assert!(said.contains(complaint), "{flags}: {said}");
+    }
+}
+
+type Reply<'a> = codec::Command<'a>;
+/// Writes what is sent in place of a reply, or returns false to hang up.
+type Tamper = fn(&Reply<'_>, &mut Vec<u8>) -> bool;
+
+/// The reply-only server, with `tamper` between it and its clients.
+fn mock(tamper: Tamper) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let responder = Arc::new(Mutex::new(Responder::new(address)));
+    thread::spawn(move || {
+        for socket in listener.incoming() {
+            let responder = responder.clone();
+            thread::spawn(move || converse(socket?, &responder, tamper));
+        }
+    });
+    address
+}
+
+fn converse(mut socket: TcpStream, responder: &Mutex<Responder>, tamper: Tamper) -> anyhow::Result<()> {
+    let (mut framer, mut input, mut stays) = (Framer::default(), [0; 4096], true);
+    while stays && let read @ 1.. = socket.read(&mut input)? {
+        let (mut honest, mut tampered) = (Vec::new(), Vec::new());
+        framer.feed_undecoded(&mut input[..read], |frame| {
+            responder.lock().unwrap().answer(frame, &mut honest)
+        })?;
+        Framer::default().feed(&mut honest, |reply| stays &= tamper(&reply, &mut tampered))?;
+        socket.write_all(&tampered)?;
+    }
+    Ok(())
+}
+
+/// Repeats a reply, with `change` made to the messages in it if there are any.
+fn relay(reply: &Reply<'_>, out: &mut Vec<u8>, change: fn(&mut Vec<Message<'_>>)) -> bool {
+    let mut messages: Vec<_> = Message::decode_all(reply.body()).collect();
+    let mut body = if messages.is_empty() { reply.body().to_vec() } else { Vec::new() };
+    if !messages.is_empty() {
+        change(&mut messages);
+    }
+    messages.iter().for_each(|message| message.encode(&mut body));
+    let fields = ["offset", "queueOffset", "nextBeginOffset"].into_iter();
+    let present = fields.filter_map(|name| Some((name, reply.field(name)?)));
+    present
+        .fold(FrameWriter::new(out, reply.head), |frame, (name, value)| frame.field(name, value))
+        .finish(&body);
+    true
+}
+
+fn is_acknowledgement(reply: &Reply<'_>) -> bool {
+    reply.field("queueOffset").is_some()
+}
+
+#[test]
+fn each_fault_fails_the_run_under_its_own_name() {
+    let cases: [(&str, Tamper); 6] = [
+        ("lost", |reply, out| relay(reply, out, |pulled| pulled.truncate(9))),
+        ("duplicated", |reply, out| relay(reply, out, |pulled| pulled.push(pulled[0]))),
+        ("reordered", |reply, out| relay(reply, out, |pulled| pulled.swap(0, 1))),
+        ("damaged", |reply, out| relay(reply, out, |pulled| pulled[0].body = &pulled[0].body[..100])),
+        ("mismatched_queues", |reply, out| relay(reply, out, |pulled| pulled[9].offset += 1)),
+        ("", |reply, out| relay(reply, out, |_| {})),
+    ];
+    for (fault, tamper) in cases {
+        let (passed, report) = run_for_json(mock(tamper), "--drain 10 --queues 1");
+        assert_eq!(passed, fault.is_empty(), "{fault}");
+        for (name, count) in report["faults"].as_object().unwrap() {
+            assert_eq!(count, u64::from(name == fault), "{name} when {fault}");
+        }
+    }
+}
+
+#[test]
+fn refusals_are_counted_by_code() {
+    let busy = mock(|reply, out| {
+        if reply.field("queueOffset").is_none_or(|offset| offset == b"0") {
+            return relay(reply, out, |_| {});
+        }
+        FrameWriter::with_remark(out, reply.head.reply(response::BUSY), "<busy>").finish(&[]);
+        true
+    });
+    let out = scratch();
+    let mut command = bench(busy, "--count 10 --queues 1 --consumers 0 --json --html plot.html");
+    let (passed, report) = run(command.current_dir(out.path()));
+    let report: Value = serde_json::from_str(&report).unwrap();
+    assert!(passed);
+    assert_eq!(report["send"]["messages"], 1);
+    assert_eq!(report["refusals"], json!({"2": {"requests": 9, "first_remark": "<busy>"}}));
+    assert!(fs::read_to_string(out.path().join("plot.html")).unwrap().contains("code 2: &lt;busy&gt;"));
+}
+
+#[test]
+fn a_broker_that_dies_or_goes_silent_ends_the_run_with_one_line() {
+    let dies = mock(|reply, out| !is_acknowledgement(reply) && relay(reply, out, |_| {}));
+    let goes_silent = mock(|reply, out| is_acknowledgement(reply) || relay(reply, out, |_| {}));
+    for (server, flags, complaint) in
+        [(dies, "", "the connection"), (goes_silent, "--timeout 1s", "did not answer within 1s")]
+    {
+        let said = failure_of(bench(server, flags).args(["--consumers", "0"]));
+        assert!(said.contains(complaint) && said.lines().count() == 1, "{said}");
+    }
+}
