@@ -51,7 +51,7 @@ async fn converse(stream: Stream, responder: &RefCell<Responder>) -> anyhow::Res
         stream.write_all(&output).await?;
         output.clear();
         if read == READ_BUFFER {
-            futures_lite::future::yield_now().await;
+            Machine.pause().await;
         }
     }
     Ok(())

@@ -187,7 +187,7 @@ impl Client {
         self.framer.feed_undecoded(&mut self.input[..read], handle).map_err(|problem| self.error(problem))?;
         if read == READ_BUFFER {
             // The next read would not wait either, and other connections need their turn.
-            futures_lite::future::yield_now().await;
+            Machine.pause().await;
         }
         Ok(())
     }

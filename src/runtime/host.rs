@@ -1,4 +1,4 @@
-//! Time, chance and tasks, behind a trait so that a simulation can supply its own.
+//! Time, chance, memory and tasks, behind a trait so that a simulation can supply its own.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -7,6 +7,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
 
 use glommio::timer::Timer;
+use memmap2::MmapMut;
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
@@ -23,6 +24,8 @@ pub trait Host {
     /// task, so a loop that need not wait must call this. Merely waking itself would not do.
     fn pause(&self) -> LocalFuture<'static, ()>;
     fn random(&self) -> u64;
+    /// A huge page that can be written without a fault, if one is at hand.
+    fn touched_page(&self) -> Option<MmapMut>;
     /// Runs `task` on this core, after the caller yields. Tasks are never cancelled.
     fn spawn(&self, task: LocalFuture<'static, ()>);
 }
@@ -55,6 +58,10 @@ impl Host for Machine {
             timer.reset(Duration::ZERO);
             Poll::Pending
         }))
+    }
+
+    fn touched_page(&self) -> Option<MmapMut> {
+        super::memory::take_touched()
     }
 
     fn random(&self) -> u64 {

@@ -6,6 +6,7 @@ mod direct;
 mod disk;
 mod host;
 pub mod mailbox;
+pub mod memory;
 pub mod net;
 pub mod preflight;
 

@@ -12,26 +12,130 @@ type Outcome<T> = Result<T, Malformed>;
 
 pub(super) fn decode(bytes: &mut [u8], header: &mut Header) -> Outcome<()> {
     let mut reader = Reader { bytes, at: 0 };
-    reader.object(|reader, name| {
+    let mut member = reader.first_member()?;
+    while let Some(name) = member {
+        let is_object = reader.peek()? == b'{';
         match name.of(reader.bytes) {
             b"code" => header.head.code = reader.number()?,
             b"flag" => header.head.flag = reader.number()?,
             b"opaque" => header.head.opaque = reader.number()?,
             b"version" => header.head.version = reader.number()?,
             b"remark" => header.remark = reader.value()?,
-            b"extFields" if reader.bytes[reader.at] == b'{' => {
-                reader.object(|reader, name| header.add_field(name, reader.value()?))?;
+            b"extFields" if is_object => {
+                let mut field = reader.first_member()?;
+                while let Some(name) = field {
+                    header.add_field(name, reader.value()?)?;
+                    field = reader.next_member()?;
+                }
             }
             _ => drop(reader.value()?),
         }
-        Ok(())
-    })?;
+        member = reader.next_member()?;
+    }
     // C++ ends its headers with a new line; nothing but white space may follow.
-    reader.peek().map_or(Ok(()), |_| Err(reader.fault()))
+    reader.peek().map_or(Ok(()), |_| Err(Malformed::Header(reader.at)))
 }
 
-/// Where the first quote or backslash is. Values are short, so this takes eight bytes at a time
-/// and has no set-up cost.
+/// Its methods are all inlined, and its rare paths are free functions, so that `at` stays in a register.
+struct Reader<'a> {
+    bytes: &'a mut [u8],
+    at: usize,
+}
+
+impl Reader<'_> {
+    /// Moves to the next byte that is not white space.
+    #[inline(always)]
+    fn peek(&mut self) -> Outcome<u8> {
+        loop {
+            match *self.bytes.get(self.at).ok_or(Malformed::Header(self.at))? {
+                b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
+                byte => return Ok(byte),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn take_if(&mut self, wanted: u8) -> Outcome<bool> {
+        if self.bytes.get(self.at) != Some(&wanted) && self.peek()? != wanted {
+            return Ok(false);
+        }
+        self.at += 1;
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, wanted: u8) -> Outcome<()> {
+        if self.take_if(wanted)? { Ok(()) } else { Err(Malformed::Header(self.at)) }
+    }
+
+    /// Enters an object, and reads up to the value of its first member.
+    #[inline(always)]
+    fn first_member(&mut self) -> Outcome<Option<Span>> {
+        self.expect(b'{')?;
+        if self.take_if(b'}')? { Ok(None) } else { self.name().map(Some) }
+    }
+
+    #[inline(always)]
+    fn next_member(&mut self) -> Outcome<Option<Span>> {
+        // Most names are one letter, and then need no search for their end.
+        if let Some([b',', b'"', b'a'..=b'z', b'"', b':']) = self.bytes.get(self.at..self.at + 5) {
+            self.at += 5;
+            return Ok(Some(Span::new(self.at - 3, self.at - 2)));
+        }
+        if self.take_if(b',')? { self.name().map(Some) } else { self.expect(b'}').map(|()| None) }
+    }
+
+    #[inline(always)]
+    fn name(&mut self) -> Outcome<Span> {
+        self.expect(b'"')?;
+        let name = self.string()?;
+        self.expect(b':').map(|()| name)
+    }
+
+    #[inline(always)]
+    fn number(&mut self) -> Outcome<i32> {
+        parse_number(self.value()?.of(self.bytes)).ok_or(Malformed::Header(self.at))
+    }
+
+    /// The text of a string, number or boolean. Anything else counts as empty.
+    #[inline(always)]
+    fn value(&mut self) -> Outcome<Span> {
+        if self.take_if(b'"')? {
+            return self.string();
+        }
+        let start = self.at;
+        while self.bytes.get(self.at).is_some_and(u8::is_ascii_digit) {
+            self.at += 1;
+        }
+        if self.at > start && matches!(self.bytes.get(self.at), Some(b',' | b'}')) {
+            return Ok(Span::new(start, self.at));
+        }
+        let (len, is_text) = measure_value(&self.bytes[start..]).ok_or(Malformed::Header(start))?;
+        self.at = start + len;
+        Ok(if is_text { Span::new(start, self.at) } else { Span::default() })
+    }
+
+    /// Reads on from just after an opening quote.
+    #[inline(always)]
+    fn string(&mut self) -> Outcome<Span> {
+        let (start, fault) = (self.at, || Malformed::Header(self.at));
+        let stop = find_quote_or_escape(self.bytes, start).ok_or_else(fault)?;
+        let (end, quote) =
+            if self.bytes[stop] == b'"' { (stop, stop) } else { unescape(self.bytes, stop).ok_or_else(fault)? };
+        self.at = quote + 1;
+        Ok(Span::new(start, end))
+    }
+}
+
+/// The length of the value that starts `bytes`, and whether it is a number or a boolean.
+#[cold]
+fn measure_value(bytes: &[u8]) -> Option<(usize, bool)> {
+    let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
+    values.next()?.ok()?;
+    Some((values.byte_offset(), !matches!(bytes[0], b'{' | b'[' | b'n')))
+}
+
+/// Values are short, so this takes eight bytes at a time and has no set-up cost.
 #[inline(always)]
 fn find_quote_or_escape(bytes: &[u8], mut at: usize) -> Option<usize> {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
@@ -47,148 +151,45 @@ fn find_quote_or_escape(bytes: &[u8], mut at: usize) -> Option<usize> {
     bytes.get(at..)?.iter().position(|byte| matches!(byte, b'"' | b'\\')).map(|found| at + found)
 }
 
-struct Reader<'a> {
-    bytes: &'a mut [u8],
-    at: usize,
+/// Rewrites a string from the backslash at `at` on, which works because no escape is shorter than what
+/// it stands for. Returns where the text now ends, and where the closing quote is.
+fn unescape(bytes: &mut [u8], mut at: usize) -> Option<(usize, usize)> {
+    let mut end = at;
+    while bytes[at] != b'"' {
+        let (character, len) = match &bytes[at + 1..] {
+            // The separators of properties.
+            [b'u', b'0', b'0', b'0', digit @ (b'1' | b'2'), ..] => (char::from(digit - b'0'), 6),
+            rest => escape(rest)?,
+        };
+        let plain = at + len..find_quote_or_escape(bytes, at + len)?;
+        end += character.encode_utf8(&mut bytes[end..]).len();
+        bytes.copy_within(plain.clone(), end);
+        (end, at) = (end + plain.len(), plain.end);
+    }
+    Some((end, at))
 }
 
-impl Reader<'_> {
-    #[cold]
-    fn fault(&self) -> Malformed {
-        Malformed::Header(self.at)
-    }
-
-    /// Moves to the next byte that is not white space.
-    #[inline(always)]
-    fn peek(&mut self) -> Outcome<u8> {
-        loop {
-            match self.bytes.get(self.at) {
-                Some(&byte) if byte > b' ' => return Ok(byte),
-                Some(b' ' | b'\t' | b'\r' | b'\n') => self.at += 1,
-                Some(&byte) => return Ok(byte),
-                None => return Err(self.fault()),
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn take_if(&mut self, wanted: u8) -> Outcome<bool> {
-        let found = self.peek()? == wanted;
-        self.at += usize::from(found);
-        Ok(found)
-    }
-
-    #[inline(always)]
-    fn expect(&mut self, wanted: u8) -> Outcome<()> {
-        if self.take_if(wanted)? { Ok(()) } else { Err(self.fault()) }
-    }
-
-    /// Calls `member` with each name, and with the reader on the first byte of its value.
-    #[inline(always)]
-    fn object(&mut self, mut member: impl FnMut(&mut Self, Span) -> Outcome<()>) -> Outcome<()> {
-        self.expect(b'{')?;
-        if self.take_if(b'}')? {
-            return Ok(());
-        }
-        loop {
-            self.expect(b'"')?;
-            let name = self.string()?;
-            self.expect(b':')?;
-            self.peek()?;
-            member(self, name)?;
-            if !self.take_if(b',')? {
-                return self.expect(b'}');
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn number(&mut self) -> Outcome<i32> {
-        parse_number(self.value()?.of(self.bytes)).ok_or_else(|| self.fault())
-    }
-
-    /// The text of a string, number or boolean. Anything else counts as empty.
-    #[inline(always)]
-    fn value(&mut self) -> Outcome<Span> {
-        if self.take_if(b'"')? { self.string() } else { self.bare_value() }
-    }
-
-    fn bare_value(&mut self) -> Outcome<Span> {
-        let (start, rest) = (self.at, &self.bytes[self.at..]);
-        if matches!(rest[0], b'{' | b'[') {
-            let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
-            values.next().and_then(Result::ok).ok_or_else(|| self.fault())?;
-            self.at += values.byte_offset();
-            return Ok(Span::default());
-        }
-        let len =
-            rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
-        self.at += len;
-        match &rest[..len] {
-            b"null" => Ok(Span::default()),
-            b"true" | b"false" | [b'-' | b'0'..=b'9', ..] => Ok(Span::new(start, self.at)),
-            _ => Err(self.fault()),
-        }
-    }
-
-    /// Reads on from just after an opening quote.
-    #[inline(always)]
-    fn string(&mut self) -> Outcome<Span> {
-        let start = self.at;
-        let stop = find_quote_or_escape(self.bytes, start).ok_or_else(|| self.fault())?;
-        self.at = stop + 1;
-        let end = if self.bytes[stop] == b'"' { stop } else { self.unescape_rest(stop)? };
-        Ok(Span::new(start, end))
-    }
-
-    /// Rewrites the rest of a string from `end` on. No escape is shorter than what it stands for.
-    fn unescape_rest(&mut self, mut end: usize) -> Outcome<usize> {
-        loop {
-            let character = self.escape().ok_or_else(|| self.fault())?;
-            end += character.encode_utf8(&mut self.bytes[end..]).len();
-            let stop = find_quote_or_escape(self.bytes, self.at).ok_or_else(|| self.fault())?;
-            self.bytes.copy_within(self.at..stop, end);
-            end += stop - self.at;
-            self.at = stop + 1;
-            if self.bytes[stop] == b'"' {
-                return Ok(end);
-            }
-        }
-    }
-
-    /// Reads on from just after a backslash.
-    #[inline]
-    fn escape(&mut self) -> Option<char> {
-        let letter = *self.bytes.get(self.at)?;
-        self.at += 1;
-        Some(match letter {
-            b'u' => self.unicode_escape()?,
-            b'"' | b'\\' | b'/' => letter.into(),
-            b'b' => '\u{8}',
-            b'f' => '\u{c}',
-            b'n' => '\n',
-            b'r' => '\r',
-            b't' => '\t',
-            _ => return None,
-        })
-    }
-
-    #[inline]
-    fn unicode_escape(&mut self) -> Option<char> {
-        let unit = self.hex_at(self.at)?;
-        self.at += 4;
-        char::from_u32(unit.into()).or_else(|| {
-            let low = self.hex_at(self.at + 2).filter(|_| self.bytes[self.at..].starts_with(b"\\u"));
-            let paired = low.and_then(|low| char::decode_utf16([unit, low]).next()?.ok());
-            self.at += paired.map_or(0, |_| 6);
+/// What the escape that follows a backslash stands for, and its length with the backslash.
+#[cold]
+fn escape(rest: &[u8]) -> Option<(char, usize)> {
+    let unit_at = |at: usize| {
+        let mut digits = rest.get(at..at + 4)?.iter();
+        digits.try_fold(0, |unit: u16, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
+    };
+    let character = match rest.first()? {
+        letter @ (b'"' | b'\\' | b'/') => char::from(*letter),
+        b'b' => '\u{8}',
+        b'f' => '\u{c}',
+        b'n' => '\n',
+        b'r' => '\r',
+        b't' => '\t',
+        b'u' => {
+            let units = [unit_at(1)?].into_iter().chain(unit_at(7).filter(|_| rest[5..].starts_with(b"\\u")));
             // Java writes half a surrogate pair as a question mark.
-            paired.or(Some('?'))
-        })
-    }
-
-    #[inline]
-    fn hex_at(&self, at: usize) -> Option<u16> {
-        let mut digits = self.bytes.get(at..at + 4)?.iter();
-        digits.try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
-    }
+            let character = char::decode_utf16(units).next()?.unwrap_or('?');
+            return Some((character, 6 * character.len_utf16()));
+        }
+        _ => return None,
+    };
+    Some((character, 2))
 }

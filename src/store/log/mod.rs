@@ -102,7 +102,7 @@ impl Log {
     ) -> Self {
         let capacity = FIRST_CAPACITY.min(settings.segment_capacity);
         let state = State {
-            tail: Tail::new(settings.tail_memory),
+            tail: Tail::new(host.clone(), settings.tail_memory),
             segments: [LiveSegment { header: next, capacity, file: None, end: None }].into(),
             open: None,
             head: end,

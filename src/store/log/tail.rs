@@ -1,14 +1,17 @@
 //! The recent log in memory. Appends land here, writes copy from here, and most reads end here.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
-use memmap2::{Advice, MmapMut};
+use memmap2::MmapMut;
 
+use crate::runtime::Host;
+use crate::runtime::memory::{self, HUGE_PAGE};
 use crate::store::Position;
 use crate::store::cache::PAGE;
 
-/// One huge page, so that filling a chunk takes one fault and not five hundred.
-const CHUNK: usize = 2 << 20;
+/// Past this size, a tail that has no touched page at hand reuses its oldest rather than stall the core.
+const WORTH_A_STALL: usize = 32 << 20;
 
 /// Whole records that follow each other in one segment.
 struct Chunk {
@@ -24,14 +27,15 @@ impl Chunk {
 }
 
 pub struct Tail {
+    host: Rc<dyn Host>,
     chunks: VecDeque<Chunk>,
     size: usize,
     budget: usize,
 }
 
 impl Tail {
-    pub fn new(budget: usize) -> Self {
-        Self { chunks: VecDeque::new(), size: 0, budget }
+    pub fn new(host: Rc<dyn Host>, budget: usize) -> Self {
+        Self { host, chunks: VecDeque::new(), size: 0, budget }
     }
 
     /// Room for a record of `len` bytes at `position`. Only what lies before `written` makes way for it.
@@ -39,7 +43,7 @@ impl Tail {
     pub fn extend(&mut self, position: Position, len: usize, written: Position) -> &mut [u8] {
         let fits = |chunk: &Chunk| chunk.end() == position && chunk.len + len <= chunk.memory.len();
         if !self.chunks.back().is_some_and(fits) {
-            self.add_chunk(position, len.next_multiple_of(CHUNK), written);
+            self.add_chunk(position, len.next_multiple_of(HUGE_PAGE), written);
         }
         let chunk = self.chunks.back_mut().expect("a chunk was just made");
         chunk.len += len;
@@ -51,19 +55,17 @@ impl Tail {
         // An evicted record is read back through whole pages, so the last of them must be on disk too.
         let is_on_disk =
             |chunk: &mut Chunk| chunk.start.at(chunk.end().offset().next_multiple_of(PAGE)) <= written;
-        let mut reusable = None;
-        while self.size + size > self.budget
+        let may_grow = size == HUGE_PAGE && (1..=self.budget.saturating_sub(size)).contains(&self.size);
+        let mut memory = if may_grow { self.host.touched_page() } else { None };
+        // Without a touched page, one chunk makes way even below the budget.
+        let limit = if may_grow && memory.is_none() { self.size.max(WORTH_A_STALL) } else { self.budget };
+        while self.size + size > limit
             && let Some(oldest) = self.chunks.pop_front_if(is_on_disk)
         {
             self.size -= oldest.memory.len();
-            reusable = Some(oldest.memory).filter(|memory| memory.len() == size).or(reusable);
+            memory = Some(oldest.memory).filter(|memory| memory.len() == size).or(memory);
         }
-        let memory = reusable.unwrap_or_else(|| {
-            let memory = MmapMut::map_anon(size).expect("out of memory for the log's tail");
-            // Small pages work too.
-            let _ = memory.advise(Advice::HugePage);
-            memory
-        });
+        let memory = memory.unwrap_or_else(|| memory::map(size));
         self.size += size;
         self.chunks.push_back(Chunk { start, len: 0, memory });
     }
@@ -93,7 +95,7 @@ mod tests {
 
     #[test]
     fn evicts_to_its_budget_but_never_what_is_unwritten() {
-        let (mut tail, len) = (Tail::new(2 * CHUNK), CHUNK * 3 / 4);
+        let (mut tail, len) = (Tail::new(Rc::new(crate::runtime::Machine), 2 * HUGE_PAGE), HUGE_PAGE * 3 / 4);
         let at = |record: usize| Position::new(0, 0, record * len);
         for record in 0..4 {
             tail.extend(at(record), len, at(0)).fill(record as u8);
@@ -103,7 +105,7 @@ mod tests {
         assert_eq!(across, [0, 1]);
 
         tail.extend(at(4), len, at(4)).fill(4);
-        assert_eq!(tail.size, 2 * CHUNK);
+        assert_eq!(tail.size, 2 * HUGE_PAGE);
         let first_bytes: Vec<_> = (0..6).map(|record| tail.from(at(record)).map(|bytes| bytes[0])).collect();
         assert_eq!(first_bytes, [None, None, None, Some(3), Some(4), None]);
     }
