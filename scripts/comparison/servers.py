@@ -15,6 +15,7 @@ APACHE = ROOT / "scripts/apache"
 APACHE_HEAP = "-Xms4g -Xmx4g -XX:+AlwaysPreTouch"
 HOST = "127.0.0.1"
 START_TIMEOUT = 120
+SETTLE_SECONDS = 4
 
 
 class Failure(Exception):
@@ -43,8 +44,9 @@ def scratch() -> Iterator[Path]:
     (ROOT / "target").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="compare-", dir=ROOT / "target") as directory:
         yield Path(directory)
-    # The next measurement should not pay for the deletion.
+    # The next measurement should not pay for the deletion, or for a virtual machine handing memory back.
     os.sync()
+    time.sleep(SETTLE_SECONDS)
 
 
 def free_ports() -> tuple[int, int]:

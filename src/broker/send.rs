@@ -58,7 +58,7 @@ pub(super) struct Sends {
     relieved: Event,
     unique_keys: RefCell<UniqueKeys>,
     /// Room for the properties of the send at hand.
-    scratch: Cell<Vec<u8>>,
+    scratch: RefCell<Vec<u8>>,
 }
 
 impl Sends {
@@ -69,7 +69,7 @@ impl Sends {
             max_bytes: memory.min(MAX_BYTES_IN_FLIGHT),
             relieved: Event::new(),
             unique_keys: RefCell::new(UniqueKeys::new(host)),
-            scratch: Cell::default(),
+            scratch: RefCell::default(),
         }
     }
 }
@@ -82,13 +82,13 @@ impl Broker {
         }
     }
 
-    /// Stores `messages` together in one queue, or in any if `queue` is `None`. `sender` hears the
+    /// Stores `drafts` together in one queue, or in any if `queue` is `None`. `sender` hears the
     /// outcome once, unless the send is refused right here. A core's sends to a queue keep their order.
     pub fn send(
         &self,
         topic: &Topic,
         queue: Option<u32>,
-        messages: &[Message<'_>],
+        drafts: &[Message<'_>],
         sender: Rc<dyn Acknowledge>,
         tag: u64,
     ) -> Result<(), Refusal> {
@@ -96,13 +96,20 @@ impl Broker {
         let queue = queue
             .unwrap_or_else(|| (self.host.random() % u64::from(topic.settings.write_queues.max(1))) as u32);
         let place = topic.place(queue, topic.settings.queues())?;
-        if messages.len() > 1 && topic.name.starts_with(names::RETRY_PREFIX) {
+        if drafts.len() > 1 && topic.name.starts_with(names::RETRY_PREFIX) {
             return Err(Reason::BadMessage.because("a retry topic takes no batches"));
         }
 
-        let mut scratch = self.sends.scratch.take();
-        scratch.clear();
-        let (messages, unique_key) = self.complete(topic, messages, &mut scratch)?;
+        let mut scratch = self.sends.scratch.borrow_mut();
+        let (mut one, mut many);
+        let messages: &mut [_] = if let &[only] = drafts {
+            one = [only];
+            &mut one
+        } else {
+            many = drafts.to_vec();
+            &mut many
+        };
+        let unique_key = self.complete(topic, messages, &mut scratch)?;
         let size = messages.iter().map(stored_size).sum();
         if size > MAX_GROUP {
             let remark =
@@ -115,46 +122,42 @@ impl Broker {
             self.sends.in_flight.borrow_mut().insert(InFlight { sender, tag, queue, size, unique_key });
         let ticket = Ticket { core: self.outbox.core() as u32, slot: slot as u32 };
         match &self.shards[usize::from(place.shard)] {
-            Some(shard) => shard.append(self, place.key, &messages, ticket),
+            Some(shard) => shard.append(self, place.key, messages, ticket),
             None => {
                 self.outbox.post_with(self.core_of(place.shard), Mail(Letter::Send(place, ticket)), |out| {
                     messages.iter().for_each(|message| message.encode(out));
                 })
             }
         }
-        drop(messages);
-        self.sends.scratch.set(scratch);
         Ok(())
     }
 
-    /// Checks the messages and adds what the broker owes them. Returns them and the first one's key.
+    /// Checks the messages and adds what the broker owes them. Returns the first one's unique key.
     #[inline]
     fn complete<'a>(
         &self,
         topic: &'a Topic,
-        drafts: &[Message<'a>],
+        messages: &mut [Message<'a>],
         scratch: &'a mut Vec<u8>,
-    ) -> Result<(SmallVec<[Message<'a>; 1]>, UniqueKey), Refusal> {
+    ) -> Result<UniqueKey, Refusal> {
         let (mut lengths, mut first_key) = (SmallVec::<[usize; 1]>::new(), None);
-        for draft in drafts {
-            if !(1..=MAX_BODY).contains(&draft.body.len()) {
-                let remark = format!("a body must be 1 to {MAX_BODY} bytes long, not {}", draft.body.len());
+        scratch.clear();
+        for Message { body, properties, .. } in &*messages {
+            if !(1..=MAX_BODY).contains(&body.len()) {
+                let remark = format!("a body must be 1 to {MAX_BODY} bytes long, not {}", body.len());
                 return Err(Reason::BadMessage.because(remark));
             }
             let start = scratch.len();
-            first_key.get_or_insert(self.complete_properties(draft.properties, scratch)?);
+            first_key.get_or_insert(self.complete_properties(*properties, scratch)?);
             lengths.push(scratch.len() - start);
         }
-        let first_key = first_key.ok_or_else(|| Reason::BadMessage.because("the batch is empty"))?;
-
         let mut packed = &scratch[..];
-        let completed = drafts.iter().zip(lengths).map(|(draft, len)| Message {
-            topic: topic.name.as_bytes(),
-            body_crc: body_crc(draft.body),
-            properties: Properties(packed.split_off(..len).expect("each length was measured")),
-            ..*draft
-        });
-        Ok((completed.collect(), first_key))
+        for (message, &len) in messages.iter_mut().zip(&lengths) {
+            message.topic = topic.name.as_bytes();
+            message.body_crc = body_crc(message.body);
+            message.properties = Properties(packed.split_off(..len).expect("each length was measured"));
+        }
+        first_key.ok_or_else(|| Reason::BadMessage.because("the batch is empty"))
     }
 
     /// Appends to `out` the properties that are stored for `given`, and returns the unique key.

@@ -120,8 +120,11 @@ impl Reader<'_> {
     fn string(&mut self) -> Outcome<Span> {
         let (start, fault) = (self.at, || Malformed::Header(self.at));
         let stop = find_quote_or_escape(self.bytes, start).ok_or_else(fault)?;
-        let (end, quote) =
-            if self.bytes[stop] == b'"' { (stop, stop) } else { unescape(self.bytes, stop).ok_or_else(fault)? };
+        let (end, quote) = if self.bytes[stop] == b'"' {
+            (stop, stop)
+        } else {
+            unescape(self.bytes, stop).ok_or_else(fault)?
+        };
         self.at = quote + 1;
         Ok(Span::new(start, end))
     }

@@ -7,7 +7,8 @@ use super::framer::PREFIX;
 
 const LANGUAGE_JAVA: u8 = 0;
 
-/// A frame in the making. The buffer holds a whole frame again only after a `finish` call.
+/// A frame in the making. Its methods are inlined so that it lives in registers.
+/// The buffer holds a whole frame again only after a `finish` call.
 #[must_use]
 pub struct FrameWriter<'a> {
     out: &'a mut Vec<u8>,
@@ -17,12 +18,12 @@ pub struct FrameWriter<'a> {
 }
 
 impl<'a> FrameWriter<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(out: &'a mut Vec<u8>, head: Head) -> Self {
         Self::with_remark(out, head, "")
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn with_remark(out: &'a mut Vec<u8>, head: Head, remark: &str) -> Self {
         let start = out.len();
         out.extend_from_slice(&[0; PREFIX]);
@@ -52,7 +53,7 @@ impl<'a> FrameWriter<'a> {
     }
 
     /// Adds a field with any value.
-    #[inline]
+    #[inline(always)]
     pub fn field(self, name: &'static str, value: impl AsRef<[u8]>) -> Self {
         match self.head.encoding {
             Encoding::Json => self.plain_field(name, |out| put_escaped(out, value.as_ref())),
@@ -60,7 +61,7 @@ impl<'a> FrameWriter<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(self, name: &'static str, value: impl itoa::Integer) -> Self {
         self.plain_field(name, |out| put_number(out, value))
     }
@@ -89,13 +90,13 @@ impl<'a> FrameWriter<'a> {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn finish(self, body: &[u8]) {
         self.finish_before(body.len()).extend_from_slice(body);
     }
 
     /// Ends the header. The caller sends exactly `body_len` bytes next, in this buffer or after it.
-    #[inline]
+    #[inline(always)]
     pub fn finish_before(self, body_len: usize) -> &'a mut Vec<u8> {
         let Self { out, head, start, fields_at } = self;
         match head.encoding {
@@ -124,18 +125,18 @@ impl<'a> FrameWriter<'a> {
 }
 
 /// Fills in the four bytes before `at` with the number of bytes from there on.
-#[inline]
+#[inline(always)]
 fn count_from(out: &mut [u8], at: usize) {
     let count = (out.len() - at) as u32;
     out[at - 4..at].copy_from_slice(&count.to_be_bytes());
 }
 
-#[inline]
+#[inline(always)]
 fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
-#[inline]
+#[inline(always)]
 fn put_escaped(out: &mut Vec<u8>, text: &[u8]) {
     // A fold has no early exit, so it compiles to vector instructions.
     let is_plain = text
@@ -144,6 +145,10 @@ fn put_escaped(out: &mut Vec<u8>, text: &[u8]) {
     if is_plain {
         return out.extend_from_slice(text);
     }
+    put_escaped_slowly(out, text);
+}
+
+fn put_escaped_slowly(out: &mut Vec<u8>, text: &[u8]) {
     let opening_quote = out.len();
     serde_json::to_writer(&mut *out, &String::from_utf8_lossy(text)).expect("a vector takes any write");
     out.pop();

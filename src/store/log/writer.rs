@@ -15,6 +15,8 @@ use crate::store::{Position, Result};
 
 /// A commit this large is worth padding to a block, so that the next can be in flight beside it.
 const WORTH_OVERLAPPING: usize = 64 << 10;
+/// Commits larger than this lose more to the bandwidth that zeroing takes than they gain from it.
+const WORTH_ZEROING: usize = 12 << 10;
 const MAX_WRITE: usize = 1 << 20;
 const MAX_WRITES_IN_FLIGHT: usize = 8;
 
@@ -95,9 +97,10 @@ impl Log {
 
     fn end_commit(&self, state: &mut State, len: usize) {
         self.mark(state);
-        if len < WORTH_OVERLAPPING {
+        if len < WORTH_ZEROING {
             self.zeroer.ring();
-        } else if len < MAX_WRITE && !state.head.offset().is_multiple_of(BLOCK) {
+        } else if (WORTH_OVERLAPPING..MAX_WRITE).contains(&len) && !state.head.offset().is_multiple_of(BLOCK)
+        {
             let payload_at = state.head.offset() + record::HEADER;
             let padding = payload_at.next_multiple_of(BLOCK) - payload_at;
             self.put(state, Kind::Padding, false, padding, |_, payload| payload.fill(0));
