@@ -67,19 +67,25 @@
         <version>3.5.2</version>
         <configuration>
           <!-- The client keeps its logs and offsets under user.home. -->
-          <argLine>-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 "-Duser.home=${interop.output}"</argLine>
+          <argLine>-Xmx384m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 "-Duser.home=${interop.output}"</argLine>
           <systemPropertyVariables>
             <interop.nameServer>${interop.nameServer}</interop.nameServer>
             <interop.broker>${interop.broker}</interop.broker>
             <junit.jupiter.execution.timeout.default>60s</junit.jupiter.execution.timeout.default>
+            <!-- Only classes that ask for it run concurrently. They mostly wait, hence the many threads. -->
+            <junit.jupiter.execution.parallel.enabled>true</junit.jupiter.execution.parallel.enabled>
+            <junit.jupiter.execution.parallel.config.strategy>fixed</junit.jupiter.execution.parallel.config.strategy>
+            <junit.jupiter.execution.parallel.config.fixed.parallelism>20</junit.jupiter.execution.parallel.config.fixed.parallelism>
+            <rocketmq.client.rebalance.waitInterval>3000</rocketmq.client.rebalance.waitInterval>
           </systemPropertyVariables>
         </configuration>
-        <!-- The client reads its header encoding once per JVM, so every scenario runs in two. -->
+        <!-- The client reads its header encoding once per JVM, so scenarios run in two. -->
         <executions>
           <execution>
             <id>default-test</id>
             <configuration>
               <reportsDirectory>${interop.output}/json</reportsDirectory>
+              <excludedGroups>not-${interop.broker}</excludedGroups>
               <systemPropertyVariables>
                 <rocketmq.serialize.type>JSON</rocketmq.serialize.type>
               </systemPropertyVariables>
@@ -90,6 +96,7 @@
             <goals><goal>test</goal></goals>
             <configuration>
               <reportsDirectory>${interop.output}/binary</reportsDirectory>
+              <excludedGroups>not-${interop.broker},not-binary</excludedGroups>
               <systemPropertyVariables>
                 <rocketmq.serialize.type>ROCKETMQ</rocketmq.serialize.type>
               </systemPropertyVariables>
@@ -99,4 +106,23 @@
       </plugin>
     </plugins>
   </build>
+
+  <profiles>
+    <profile>
+      <id>before-pop</id>
+      <activation>
+        <property><name>client.withoutPop</name></property>
+      </activation>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-compiler-plugin</artifactId>
+            <configuration>
+              <testExcludes><testExclude>**/Pop*.java</testExclude></testExcludes>
+            </configuration>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+  </profiles>
 </project>

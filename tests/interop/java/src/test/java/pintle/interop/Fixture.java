@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.UUID;
@@ -27,8 +28,10 @@ import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.remoting.protocol.RemotingCommand;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.function.Executable;
 
@@ -83,6 +86,10 @@ abstract class Fixture {
 
     static String unique(String prefix) {
         return prefix + "-" + RUN + "-" + NAMES.incrementAndGet();
+    }
+
+    final void afterwards(Runnable cleanup) {
+        cleanups.add(cleanup);
     }
 
     /** A producer with its own settings, stopped after the scenario. */
@@ -170,7 +177,11 @@ abstract class Fixture {
     }
 
     static SendResult send(MessageQueue queue, String tag, String body) throws Exception {
-        SendResult result = PRODUCER.send(new Message(queue.getTopic(), tag, body.getBytes(UTF_8)), queue);
+        return send(queue, new Message(queue.getTopic(), tag, body.getBytes(UTF_8)));
+    }
+
+    static SendResult send(MessageQueue queue, Message message) throws Exception {
+        SendResult result = PRODUCER.send(message, queue);
         assertEquals(SendStatus.SEND_OK, result.getSendStatus());
         return result;
     }
@@ -189,6 +200,42 @@ abstract class Fixture {
         assertEquals(LongStream.range(0, count).boxed().toList(),
                 messages.stream().map(MessageExt::getQueueOffset).toList());
         return messages;
+    }
+
+    /** What the broker lets through an SQL92 filter, from the start of a queue to its end. */
+    static List<MessageExt> select(MessageQueue queue, String expression) throws Exception {
+        List<MessageExt> selected = new ArrayList<>();
+        long end = CONSUMER.maxOffset(queue);
+        for (long offset = 0; offset < end;) {
+            RemotingCommand reply = Request.sqlPull(queue, offset, expression).call(BROKER);
+            if (reply.getCode() != Codes.NO_MATCH) {
+                assertEquals(Codes.SUCCESS, reply.getCode(), reply.getRemark());
+                selected.addAll(records(reply));
+            }
+            long next = Long.parseLong(reply.getExtFields().get("nextBeginOffset"));
+            assertTrue(next > offset, "the pull did not advance");
+            offset = next;
+        }
+        return selected;
+    }
+
+    static List<MessageExt> byKey(String topic, String key) throws Exception {
+        return byKey(topic, key, 32, 0, Long.MAX_VALUE);
+    }
+
+    static List<MessageExt> byKey(String topic, String key, int limit, long from, long to) throws Exception {
+        try {
+            return PRODUCER.queryMessage(topic, key, limit, from, to).getMessageList();
+        } catch (MQClientException e) {
+            if (e.getResponseCode() == Codes.NO_MESSAGE) {
+                return List.of();
+            }
+            throw e;
+        }
+    }
+
+    static List<MessageExt> records(RemotingCommand reply) {
+        return MessageDecoder.decodes(ByteBuffer.wrap(reply.getBody()));
     }
 
     static List<String> bodies(List<? extends Message> messages) {

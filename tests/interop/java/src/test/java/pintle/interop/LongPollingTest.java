@@ -16,8 +16,10 @@ import org.apache.rocketmq.client.consumer.PullResult;
 import org.apache.rocketmq.client.consumer.PullStatus;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.parallel.Isolated;
 
 /** Pulls that wait at the broker. */
+@Isolated("measures time")
 @SuppressWarnings("deprecation")
 class LongPollingTest extends Fixture {
     /** Far below the 20 s that a pull waits, so a pass means that the send woke it. */

@@ -2,11 +2,9 @@ package pintle.interop;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
-import java.nio.ByteBuffer;
 import java.util.List;
 import org.apache.rocketmq.client.consumer.PullResult;
 import org.apache.rocketmq.client.consumer.PullStatus;
-import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.remoting.protocol.RemotingCommand;
 import org.junit.jupiter.api.Test;
@@ -44,7 +42,7 @@ class PullsTest extends Fixture {
     void theBrokerFiltersAndNotJustTheClient() throws Exception {
         String topic = taggedQueue().getTopic();
         RemotingCommand reply = Request.pull(topic, 0, 0).with("subscription", "blue").expect(Codes.SUCCESS);
-        assertEquals(List.of("1", "4"), bodies(MessageDecoder.decodes(ByteBuffer.wrap(reply.getBody()))));
+        assertEquals(List.of("1", "4"), bodies(records(reply)));
     }
 
     @Test

@@ -1,14 +1,17 @@
 package pintle.interop;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.remoting.RemotingClient;
 import org.apache.rocketmq.remoting.protocol.RemotingCommand;
 import org.apache.rocketmq.remoting.protocol.SerializeType;
 
 /** A request built field by field, for input that the client would refuse to send. */
 final class Request {
     private final RemotingCommand command;
+    private RemotingClient connection = Fixture.API.getRemotingClient();
 
     Request(int code) {
         command = RemotingCommand.createRequestCommand(code, null);
@@ -22,7 +25,7 @@ final class Request {
         return send(Codes.SEND_BATCH, queue.getTopic(), queue.getQueueId(), body).with("m", true);
     }
 
-    private static Request send(int code, String topic, int queueId, byte[] body) {
+    static Request send(int code, String topic, int queueId, byte[] body) {
         return new Request(code).body(body).with("a", "raw-producers").with("b", topic).with("c", "TBW102")
                 .with("d", 4).with("e", queueId).with("f", 0).with("g", System.currentTimeMillis()).with("h", 0);
     }
@@ -33,6 +36,11 @@ final class Request {
                 .with("queueId", queueId).with("queueOffset", offset).with("maxMsgNums", 32)
                 .with("sysFlag", subscriptionInRequest).with("commitOffset", 0).with("suspendTimeoutMillis", 0)
                 .with("subscription", "*").with("subVersion", 0).with("expressionType", "TAG");
+    }
+
+    static Request sqlPull(MessageQueue queue, long offset, String expression) {
+        return pull(queue.getTopic(), queue.getQueueId(), offset).with("expressionType", "SQL92")
+                .with("subscription", expression);
     }
 
     static Request createTopic(String topic) {
@@ -51,6 +59,20 @@ final class Request {
         return this;
     }
 
+    Request about(MessageQueue queue) {
+        return with("topic", queue.getTopic()).with("queueId", queue.getQueueId());
+    }
+
+    /** A body from a template in which a backtick stands for a double quote. */
+    Request json(String template, Object... values) {
+        return body(template.replace('`', '"').formatted(values).getBytes(UTF_8));
+    }
+
+    Request over(RemotingClient other) {
+        connection = other;
+        return this;
+    }
+
     Request encoding(SerializeType encoding) {
         command.setSerializeTypeCurrentRPC(encoding);
         return this;
@@ -62,8 +84,17 @@ final class Request {
     }
 
     RemotingCommand expect(String server, int code) throws Exception {
-        RemotingCommand reply = Fixture.API.getRemotingClient().invokeSync(server, command, Fixture.TIMEOUT_MILLIS);
+        RemotingCommand reply = call(server);
         assertEquals(code, reply.getCode(), reply.getRemark());
         return reply;
+    }
+
+    /** A numeric field of the reply, which must be a success. */
+    long number(String field) throws Exception {
+        return Long.parseLong(expect(Codes.SUCCESS).getExtFields().get(field));
+    }
+
+    RemotingCommand call(String server) throws Exception {
+        return connection.invokeSync(server, command, Fixture.TIMEOUT_MILLIS);
     }
 }
