@@ -1,0 +1,53 @@
+package interop
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+)
+
+func TestSyncSendKeepsEveryField(t *testing.T) {
+	s := newScenario(t, 1)
+	body := strings.Repeat("compressible ", 1000)
+	message := s.message(body).WithTag("标签").WithKeys([]string{"key"})
+	message.WithProperty("colour", "red")
+	s.sendEach("first")
+	result := s.send(message)
+	equal(s, 1, result.QueueOffset)
+
+	got := s.read(s.topic, 2)[1]
+	equal(s, []string{body, "标签", "key", "red", result.MsgID, result.OffsetMsgID}, []string{
+		string(got.Body), got.GetTags(), strings.TrimSpace(got.GetKeys()), got.GetProperty("colour"),
+		got.MsgId, got.OffsetMsgId,
+	})
+}
+
+func TestAsyncSend(t *testing.T) {
+	s := newScenario(t, 1)
+	outcome := make(chan error, 1)
+	var id string
+	s.must(s.producer.SendAsync(context.Background(), func(_ context.Context, result *primitive.SendResult, err error) {
+		if err == nil {
+			id = result.MsgID
+		}
+		outcome <- err
+	}, s.message("async")))
+	s.must(<-outcome)
+	equal(s, id, s.read(s.topic, 1)[0].MsgId)
+}
+
+func TestOneWaySend(t *testing.T) {
+	s := newScenario(t, 1)
+	s.must(s.producer.SendOneWay(context.Background(), s.message("one way")))
+	equal(s, []string{"one way"}, bodies(s.read(s.topic, 1)))
+}
+
+func TestBatchSend(t *testing.T) {
+	s := newScenario(t, 1)
+	s.send(s.message("a"), s.message("b").WithTag("tag"), s.message("c"))
+	stored := s.read(s.topic, 3)
+	equal(s, []string{"a", "b", "c"}, bodies(stored))
+	equal(s, []string{"", "tag", ""}, []string{stored[0].GetTags(), stored[1].GetTags(), stored[2].GetTags()})
+}
