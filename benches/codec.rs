@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use divan::{Bencher, black_box};
-use pintle::remoting::codec::{Encoding, FrameWriter, Framer, Head, offset_id};
+use pintle::remoting::codec::{Encoding, FrameWriter, Framer, Head};
+use pintle::store::offset_id;
 
 const ENCODINGS: [Encoding; 2] = [Encoding::Json, Encoding::Binary];
 const UNIQUE_KEY: &str = "7F0000011F2018B4AAC2093A5C3D0001";

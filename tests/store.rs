@@ -62,9 +62,7 @@ async fn read(store: &Store, queue: u32, from: u64) -> Result<Vec<Vec<u8>>, Erro
         if entries.is_empty() {
             return Ok(bodies);
         }
-        store
-            .load(&entries, |mut record| bodies.push(Message::decode(&mut record).unwrap().body.to_vec()))
-            .await?;
+        store.load(&entries, |stored| bodies.push(stored.message().body.to_vec())).await?;
     }
 }
 
@@ -140,9 +138,10 @@ fn whatever_befalls_derived_files_the_store_equals_its_model() {
 #[test]
 fn messages_stay_hidden_until_they_are_committed() {
     let run = async |store: &Store| {
+        let arrival = store.watch(key(0));
         append(store, 0, &[vec![1]]);
         assert_eq!((store.bounds(key(0)), read(store, 0, 0).await.unwrap().len()), (0..0, 0));
-        store.arrival(key(0), 0).await;
+        arrival.await;
         read(store, 0, 0).await.unwrap()
     };
     assert_eq!(with_store(scratch().path(), Flush::Sync, run).unwrap(), [[1]]);

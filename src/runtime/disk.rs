@@ -12,6 +12,11 @@ use super::LocalFuture;
 /// Every read and write starts and ends on a multiple of this, which suits all devices.
 pub const BLOCK: usize = 4096;
 
+/// An aligned buffer that needs no core, for a [`Disk`] that is not the real one.
+pub fn heap_buffer(len: usize) -> DmaBuffer {
+    glommio::allocate_dma_buffer_global(len)
+}
+
 /// May hold on to DMA memory, so copy what is to be kept.
 pub type ReadBuffer = Box<dyn Deref<Target = [u8]>>;
 

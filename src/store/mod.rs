@@ -10,16 +10,19 @@ mod index;
 mod log;
 mod manifest;
 pub mod message;
+pub mod offset_id;
 mod payload;
 pub mod properties;
 mod queues;
 mod read;
 mod recovery;
 mod sealing;
+mod search;
 mod state;
+mod timers;
 mod visibility;
 
-use std::cell::Ref;
+use std::cell::{Cell, Ref};
 use std::convert::Infallible;
 use std::rc::Rc;
 
@@ -34,12 +37,13 @@ use log::record::{self, Kind};
 use log::{Log, SegmentHeader};
 pub use manifest::{Lock, MAX_SHARDS, Manifest};
 use message::Message;
+pub use payload::Stored;
 use recovery::Recovery;
 use smallvec::SmallVec;
 pub use state::Ledger;
 use state::State;
 
-use crate::runtime::{Host, LocalFuture};
+use crate::runtime::{Host, LocalFuture, Millis};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -87,6 +91,8 @@ pub struct Store<L> {
     state: State<L>,
     visibility: visibility::Visibility,
     sealing: sealing::Sealing,
+    /// Timers of the open segment that are due by this time may have fired.
+    timers_taken_up_to: Cell<Millis>,
 }
 
 impl<L: Ledger> Store<L> {
@@ -106,8 +112,9 @@ impl<L: Ledger> Store<L> {
         let next = SegmentHeader::new(manifest.identity, shard, recovery.next_segment(), &*host);
         let log = Log::new(host.clone(), folder.clone(), &settings, recovery.end(), next);
         log.prepare_planned().await?;
-        let (visibility, sealing) = Default::default();
-        Ok(Self { host, folder, cache, index_memory: settings.index_memory, log, state, visibility, sealing })
+        let (index_memory, (visibility, sealing, timers_taken_up_to)) =
+            (settings.index_memory, Default::default());
+        Ok(Self { host, folder, cache, index_memory, log, state, visibility, sealing, timers_taken_up_to })
     }
 
     /// Starts the shard's background work. `fail` is told of a failed write or flush, and must stop the broker.
@@ -136,6 +143,11 @@ impl<L: Ledger> Store<L> {
     #[inline]
     pub fn append(&self, queue: QueueKey, messages: &[Message<'_>]) -> Appended {
         self.make_room(messages.iter().map(stored_size).sum());
+        self.put_messages(queue, messages, false)
+    }
+
+    #[inline]
+    fn put_messages(&self, queue: QueueKey, messages: &[Message<'_>], more_follows: bool) -> Appended {
         let (first_offset, not_before) =
             self.state.queues.borrow().get(&queue).map_or((0, 0), |queue| (queue.next, queue.last_stored_at));
         let (stored_at, next) = (self.host.now().max(not_before), first_offset + messages.len() as u64);
@@ -144,11 +156,15 @@ impl<L: Ledger> Store<L> {
         for (offset, message) in (first_offset..).zip(messages) {
             let mut message = Message { queue: queue.queue, offset, stored_at, ..*message };
             let size = stored_size(&message);
-            let position =
-                self.log.append(Kind::Message, offset + 1 < next, size - record::HEADER, |position, out| {
+            let position = self.log.append(
+                Kind::Message,
+                more_follows || offset + 1 < next,
+                size - record::HEADER,
+                |position, out| {
                     message.position = position.0;
                     payload::put_message(out, queue.topic, &message);
-                });
+                },
+            );
             self.state.apply_message(queue, position, size, &message);
             positions.push(position);
         }
@@ -159,10 +175,34 @@ impl<L: Ledger> Store<L> {
 
     /// Appends a change and applies it to the ledger.
     pub fn change(&self, change: L::Change) {
-        let encoded = postcard::to_stdvec(&change).expect("changes have known lengths");
-        self.make_room(record::HEADER + encoded.len());
-        self.log.append(Kind::Change, false, encoded.len(), |_, out| out.copy_from_slice(&encoded));
+        self.change_with(&[], change);
+    }
+
+    /// Appends `messages` and a change in one atomic step.
+    pub fn change_with(&self, messages: &[(QueueKey, Message<'_>)], change: L::Change) {
+        self.append_step(messages, Kind::Change, &change);
         self.state.apply_change(change);
+    }
+
+    fn append_step(&self, messages: &[(QueueKey, Message<'_>)], kind: Kind, last: &impl serde::Serialize) {
+        let last = postcard::to_stdvec(last).expect("stored values have known lengths");
+        self.make_room(
+            messages.iter().map(|(_, message)| stored_size(message)).sum::<usize>()
+                + record::HEADER
+                + last.len(),
+        );
+        for (queue, message) in messages {
+            self.put_messages(*queue, std::slice::from_ref(message), true);
+        }
+        self.log.append(kind, false, last.len(), |_, out| out.copy_from_slice(&last));
+    }
+
+    /// Forgets the queues of other topics, and lets `prune` do likewise in the ledger. This needs no
+    /// record: ids are never reused, so it can simply be done again after a restart.
+    pub fn retain_topics(&self, keep: impl Fn(TopicId) -> bool, prune: impl FnOnce(&mut L)) {
+        self.state.queues.borrow_mut().retain(|queue, _| keep(queue.topic));
+        self.visibility.retain_topics(keep);
+        prune(&mut self.state.ledger.borrow_mut());
     }
 
     /// Waits until everything appended so far is both committed and durable, whatever the flush mode.

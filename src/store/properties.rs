@@ -37,6 +37,11 @@ impl<'a> Properties<'a> {
     }
 }
 
+/// The business keys in the value of [`KEYS`].
+pub fn split_keys(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|&byte| byte == b' ').filter(|key| !key.is_empty())
+}
+
 /// Adds a property to ones that were packed here.
 #[inline]
 pub fn push(packed: &mut Vec<u8>, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::cache::{PAGE, Source};
+use super::folder::Name;
 use super::index::Entry;
 use super::log::record::{self, Record};
-use super::payload::MESSAGE_PREFIX;
-use super::{Ledger, QueueKey, Result, Store};
+use super::payload::{MESSAGE_PREFIX, Stored};
+use super::{Ledger, Position, QueueKey, Result, Store};
 
 impl Entry {
     /// The length of the message as a pull returns it.
@@ -44,11 +45,11 @@ impl<L: Ledger> Store<L> {
         Ok(entries)
     }
 
-    /// Gives `visit` each entry's message, in RocketMQ's layout. It must not append to the store.
-    pub async fn load(&self, mut entries: &[Entry], mut visit: impl FnMut(&[u8])) -> Result<()> {
+    /// Gives `visit` each entry's message in turn. It must not append to the store.
+    pub async fn load(&self, mut entries: &[Entry], mut visit: impl FnMut(Stored<'_>)) -> Result<()> {
         while let Some(first) = entries.first() {
             if let Some(bytes) = self.log.tail().from(first.position) {
-                visit(&bytes[record::HEADER + MESSAGE_PREFIX..first.size as usize]);
+                visit(Stored::of(&bytes[record::HEADER..first.size as usize]));
                 entries = &entries[1..];
                 continue;
             }
@@ -64,18 +65,32 @@ impl<L: Ledger> Store<L> {
     }
 
     /// Reads entries of one segment, and serves none that fails its checksum.
-    async fn load_cold(&self, entries: &[Entry], visit: &mut impl FnMut(&[u8])) -> Result<()> {
+    async fn load_cold(&self, entries: &[Entry], visit: &mut impl FnMut(Stored<'_>)) -> Result<()> {
         let segment = self.state.index.summary(entries[0].position.segment()).header;
+        self.read_cold(entries, |position, bytes| {
+            let record = Record::check(bytes, segment.salt, position).map_err(|_| {
+                self.folder.damaged(segment.name(), position.offset(), "a message fails its checksum")
+            })?;
+            visit(Stored::of(record.payload));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Gives `visit` the bytes of entries of one segment, unchecked. A file that was cut gives too few.
+    pub(super) async fn read_cold(
+        &self,
+        entries: &[Entry],
+        mut visit: impl FnMut(Position, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut numbers: Vec<_> = entries.iter().flat_map(Entry::pages).collect();
         numbers.sort_unstable();
         numbers.dedup();
-        let source = Source {
-            folder: &self.folder,
-            shard: segment.shard,
-            name: segment.name(),
-            is_sound: &|_, _| true,
-        };
-        let pages = self.cache.pages(&source, &numbers).await?;
+        let (shard, name) = (entries[0].position.shard(), Name::Log(entries[0].position.segment()));
+        let pages = self
+            .cache
+            .pages(&Source { folder: &self.folder, shard, name, is_sound: &|_, _| true }, &numbers)
+            .await?;
 
         let mut joined = Vec::new();
         for entry in entries {
@@ -89,10 +104,7 @@ impl<L: Ledger> Store<L> {
                 }
             };
             let bytes = bytes.get(entry.bytes().start % PAGE..).unwrap_or_default();
-            let record = Record::check(bytes, segment.salt, entry.position).map_err(|_| {
-                self.folder.damaged(segment.name(), entry.position.offset(), "a message fails its checksum")
-            })?;
-            visit(&record.payload[MESSAGE_PREFIX..]);
+            visit(entry.position, &bytes[..bytes.len().min(entry.size as usize)])?;
         }
         Ok(())
     }

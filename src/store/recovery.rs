@@ -107,7 +107,17 @@ impl<L: Ledger> Recovery<'_, L> {
     fn apply(&self, position: Position, record: Record<'_>) -> Result<()> {
         match record.kind {
             Kind::Start | Kind::Mark | Kind::Padding => {}
-            Kind::Change => self.state.apply_change(payload::change(self.folder, position, record)?),
+            Kind::Change => self.state.apply_change(payload::value(self.folder, position, record)?),
+            Kind::Timer => {
+                self.state.apply_timer(payload::due(self.folder, position, record)?, position, record.size())
+            }
+            Kind::Fired => {
+                self.state.timers.borrow_mut().advance(&payload::value::<Vec<_>>(
+                    self.folder,
+                    position,
+                    record,
+                )?);
+            }
             Kind::Message => {
                 let (queue, message) = payload::message(self.folder, position, record)?;
                 self.state.apply_message(queue, position, record.size(), &message);

@@ -35,7 +35,7 @@ impl<L: Ledger> Store<L> {
     }
 
     #[cold]
-    fn close_segment(&self) {
+    pub(super) fn close_segment(&self) {
         if !self.log.is_open() {
             return;
         }

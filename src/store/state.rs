@@ -12,7 +12,9 @@ use super::folder::{Folder, Name};
 use super::index::{Index, Summary};
 use super::message::Message;
 use super::queues::Queues;
+use super::timers::Timers;
 use super::{Position, QueueKey, Result};
+use crate::runtime::Millis;
 
 const CHECKPOINT_MAGIC: Magic = b"PNTLchkp";
 
@@ -28,6 +30,7 @@ pub trait Ledger: Default + Serialize + DeserializeOwned + 'static {
 pub(super) struct State<L> {
     pub queues: RefCell<Queues>,
     pub index: Index,
+    pub timers: RefCell<Timers>,
     pub ledger: RefCell<L>,
 }
 
@@ -35,7 +38,12 @@ impl<L: Ledger> State<L> {
     #[inline]
     pub fn apply_message(&self, queue: QueueKey, position: Position, size: usize, message: &Message<'_>) {
         self.queues.borrow_mut().entry(queue).or_default().push(position.segment(), message.stored_at);
-        self.index.with_open(|index| index.add(queue, position, size, message));
+        self.index.with_open(|index| index.add_message(queue, position, size, message));
+    }
+
+    pub fn apply_timer(&self, due: Millis, position: Position, size: usize) {
+        self.timers.borrow_mut().add(position.segment(), due);
+        self.index.with_open(|index| index.add_timer(due, position, size));
     }
 
     pub fn apply_change(&self, change: L::Change) {
@@ -44,25 +52,27 @@ impl<L: Ledger> State<L> {
 
     /// Call this between segments, and store the result only once the log is committed that far.
     pub fn checkpoint(&self) -> Vec<u8> {
-        envelope::wrap(
-            CHECKPOINT_MAGIC,
-            &(self.index.summaries(), &*self.queues.borrow(), &*self.ledger.borrow()),
-        )
+        envelope::wrap(CHECKPOINT_MAGIC, &(self.index.summaries(), &self.queues, &self.timers, &self.ledger))
     }
 
     /// The state at the checkpoint, or before the first record if there is no sound one.
     pub async fn restore(folder: &Folder, cache: Rc<Cache>) -> Self {
-        let read = async || -> Result<(Vec<Summary>, Queues, L)> {
+        let read = async || -> Result<(Vec<Summary>, Queues, Timers, L)> {
             let bytes = folder.read_whole(Name::Checkpoint).await?;
             envelope::unwrap(CHECKPOINT_MAGIC, &bytes, &folder.path_of(Name::Checkpoint))
         };
-        let (segments, queues, ledger) = read().await.unwrap_or_else(|fault| {
+        let (segments, queues, timers, ledger) = read().await.unwrap_or_else(|fault| {
             if !fault.is_not_found() {
                 tracing::warn!("replaying the whole log: {fault}");
             }
             Default::default()
         });
         let index = Index::new(folder.clone(), cache, segments);
-        Self { queues: RefCell::new(queues), index, ledger: RefCell::new(ledger) }
+        Self {
+            queues: RefCell::new(queues),
+            index,
+            timers: RefCell::new(timers),
+            ledger: RefCell::new(ledger),
+        }
     }
 }

@@ -3,13 +3,11 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::future::poll_fn;
-use std::task::{Poll, Waker};
 
+use event_listener::{Event, EventListener};
 use foldhash::HashMap;
-use slab::Slab;
 
-use super::{Ledger, Position, QueueKey, Result, Store};
+use super::{Ledger, Position, QueueKey, Result, Store, TopicId};
 use crate::runtime::Bell;
 
 #[derive(Default)]
@@ -17,8 +15,9 @@ pub(super) struct Visibility {
     /// Oldest first: where each append ends, and its queue's next offset after it.
     hidden: RefCell<VecDeque<(Position, QueueKey, u64)>>,
     appended: Bell,
-    /// A queue is here only while someone waits for it.
-    watchers: RefCell<HashMap<QueueKey, Slab<Option<Waker>>>>,
+    /// Each event happens once, and is then removed.
+    watched_queues: RefCell<HashMap<QueueKey, Event>>,
+    watched_topics: RefCell<HashMap<TopicId, Event>>,
 }
 
 impl Visibility {
@@ -27,23 +26,26 @@ impl Visibility {
         self.hidden.borrow_mut().push_back((committed, queue, next));
         self.appended.ring();
     }
+
+    pub fn retain_topics(&self, keep: impl Fn(TopicId) -> bool) {
+        let keep = |topic, event: &Event| {
+            if !keep(topic) {
+                event.notify(usize::MAX);
+            }
+            keep(topic)
+        };
+        self.watched_queues.borrow_mut().retain(|queue, event| keep(queue.topic, event));
+        self.watched_topics.borrow_mut().retain(|&topic, event| keep(topic, event));
+    }
 }
 
-/// A place among a queue's watchers, given up when the wait ends or is dropped.
-struct Watch<'a> {
-    visibility: &'a Visibility,
-    queue: QueueKey,
-    slot: usize,
-}
-
-impl Drop for Watch<'_> {
-    fn drop(&mut self) {
-        let mut watchers = self.visibility.watchers.borrow_mut();
-        let slots = watchers.get_mut(&self.queue).expect("a watched queue is listed");
-        slots.remove(self.slot);
-        if slots.is_empty() {
-            watchers.remove(&self.queue);
-        }
+#[inline]
+fn happen<K: Eq + std::hash::Hash>(watched: &RefCell<HashMap<K, Event>>, key: K) {
+    let mut watched = watched.borrow_mut();
+    if !watched.is_empty()
+        && let Some(event) = watched.remove(&key)
+    {
+        event.notify(usize::MAX);
     }
 }
 
@@ -60,19 +62,20 @@ impl<L: Ledger> Store<L> {
         self.committed(self.log.head()).await;
     }
 
-    /// Waits until the message at `offset` can be read.
-    pub async fn arrival(&self, queue: QueueKey, offset: u64) {
-        let watchers = &self.visibility.watchers;
-        let slot = watchers.borrow_mut().entry(queue).or_default().insert(None);
-        let watch = Watch { visibility: &self.visibility, queue, slot };
-        poll_fn(|context| {
-            if self.bounds(queue).end > offset {
-                return Poll::Ready(());
-            }
-            watchers.borrow_mut().entry(queue).or_default()[watch.slot] = Some(context.waker().clone());
-            Poll::Pending
-        })
-        .await;
+    /// Ends when a message becomes visible in `queue` after this call, or at [`Self::wake`].
+    pub fn watch(&self, queue: QueueKey) -> EventListener {
+        self.visibility.watched_queues.borrow_mut().entry(queue).or_default().listen()
+    }
+
+    /// Ends when a message becomes visible in any of this shard's queues of `topic`.
+    pub fn watch_topic(&self, topic: TopicId) -> EventListener {
+        self.visibility.watched_topics.borrow_mut().entry(topic).or_default().listen()
+    }
+
+    #[inline]
+    pub fn wake(&self, queue: QueueKey) {
+        happen(&self.visibility.watched_queues, queue);
+        happen(&self.visibility.watched_topics, queue.topic);
     }
 
     pub(super) async fn reveal_forever(&self) -> Result<Infallible> {
@@ -87,16 +90,12 @@ impl<L: Ledger> Store<L> {
 
     fn reveal(&self) {
         let committed = self.log.committed.get();
-        let (mut hidden, mut watchers) =
-            (self.visibility.hidden.borrow_mut(), self.visibility.watchers.borrow_mut());
-        let mut queues = self.state.queues.borrow_mut();
+        let (mut hidden, mut queues) = (self.visibility.hidden.borrow_mut(), self.state.queues.borrow_mut());
         while let Some((_, key, next)) = hidden.pop_front_if(|(end, ..)| *end <= committed) {
             if let Some(queue) = queues.get_mut(&key) {
                 queue.visible = next;
             }
-            if let Some(slots) = watchers.get_mut(&key) {
-                slots.iter_mut().filter_map(|(_, waker)| waker.take()).for_each(Waker::wake);
-            }
+            self.wake(key);
         }
     }
 }

@@ -1,14 +1,14 @@
 //! The index of a sealed segment: tables of fixed-size rows, in pages that each check alone.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
 use super::Summary;
-use super::entry::PackedEntry;
+use super::entry::{Entry, PackedEntry};
 use super::memory::MemoryIndex;
-use crate::runtime::Access;
+use crate::runtime::{Access, Millis};
 use crate::store::cache::{Cache, PAGE, Page, Source};
 use crate::store::envelope::FORMAT_VERSION;
 use crate::store::folder::{Folder, Handle, Name};
@@ -18,13 +18,18 @@ const MAGIC: &[u8; 8] = b"PNTLindx";
 /// Magic, format version and checksum.
 const PAGE_HEADER: usize = 16;
 const RUN_ROW: usize = 24;
+const ENTRY_ROW: usize = size_of::<PackedEntry>();
 const PAGES_PER_WRITE: usize = 16;
 
-/// The lengths of the tables, from which their places follow.
+/// The lengths of the tables, from which their places follow, and the times that the messages span.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
     pub(super) runs: usize,
     pub(super) entries: usize,
+    pub(super) keys: usize,
+    pub(super) timers: usize,
+    pub(super) earliest: Millis,
+    pub(super) latest: Millis,
 }
 
 impl Shape {
@@ -34,8 +39,18 @@ impl Shape {
     }
 
     /// The entries of each run in turn.
-    fn entries(&self) -> Table<{ size_of::<PackedEntry>() }> {
+    fn entries(&self) -> Table<ENTRY_ROW> {
         Table { first_page: self.runs().pages().end, rows: self.entries }
+    }
+
+    /// Ascending.
+    fn keys(&self) -> Table<ENTRY_ROW> {
+        Table { first_page: self.entries().pages().end, rows: self.keys }
+    }
+
+    /// Ascending.
+    fn timers(&self) -> Table<ENTRY_ROW> {
+        Table { first_page: self.keys().pages().end, rows: self.timers }
     }
 }
 
@@ -111,7 +126,9 @@ pub(super) async fn write(folder: &Folder, segment: Summary, index: &MemoryIndex
     let file = folder.open(Name::Index(segment.header.id), Access::Create).await?;
     let mut writer = TableWriter { file, segment, next_page: 0 };
     writer.write(run_rows).await?;
-    writer.write(runs.iter().flat_map(|(_, run)| &run.entries).copied()).await
+    writer.write(runs.iter().flat_map(|(_, run)| &run.entries).map(|entry| entry.to_le_bytes())).await?;
+    writer.write(index.sorted_keys().map(PackedEntry::to_le_bytes)).await?;
+    writer.write(index.timers.iter().map(|timer| timer.to_le_bytes())).await
 }
 
 struct TableWriter {
@@ -161,36 +178,85 @@ impl Reader<'_> {
         self.cache.page(&source, number).await
     }
 
-    pub async fn run(&self, queue: QueueKey) -> Result<Option<RunRow>> {
-        let table = self.segment.shape.runs();
-        let mut pages = table.pages();
+    /// How many rows of a sorted table come before what is sought. The search starts near row `guess`.
+    async fn count_before<const ROW: usize>(
+        &self,
+        table: Table<ROW>,
+        guess: usize,
+        is_before: impl Fn(&[u8; ROW]) -> bool,
+    ) -> Result<usize> {
+        let (mut pages, guess) = (table.pages(), table.first_page + guess / Table::<ROW>::ROWS_PER_PAGE);
+        let rows_before =
+            |page: usize| ((page - table.first_page) * Table::<ROW>::ROWS_PER_PAGE).min(table.rows);
+        let mut guesses = [guess, guess + 1, guess.saturating_sub(1)].into_iter();
         while !pages.is_empty() {
-            let number = pages.start.midpoint(pages.end);
+            let number =
+                guesses.find(|guess| pages.contains(guess)).unwrap_or(pages.start.midpoint(pages.end));
             let page = self.page(number).await?;
             let rows = table.rows_of(number, &page);
-            match rows.binary_search_by_key(&queue, |row| RunRow::decode(row).queue) {
-                Ok(found) => return Ok(Some(RunRow::decode(&rows[found]))),
-                Err(0) => pages.end = number,
-                Err(after) if after == rows.len() => pages.start = number + 1,
-                Err(_) => break,
+            match rows.partition_point(&is_before) {
+                0 => pages.end = number,
+                all if all == rows.len() => pages.start = number + 1,
+                some => return Ok(rows_before(number) + some),
             }
         }
-        Ok(None)
+        Ok(rows_before(pages.start))
     }
 
-    /// Gives `take` the entries of `run` from `offset` on, as far as they lie in one page.
-    pub async fn entries<T>(
+    async fn rows<const ROW: usize, T>(
         &self,
-        run: &RunRow,
-        offset: u64,
-        take: impl FnOnce(&[PackedEntry]) -> T,
-    ) -> Result<T> {
-        let table = self.segment.shape.entries();
-        let per_page = Table::<{ size_of::<PackedEntry>() }>::ROWS_PER_PAGE;
+        table: Table<ROW>,
+        range: Range<usize>,
+        decode: impl Fn(&[u8; ROW]) -> T,
+    ) -> Result<Vec<T>> {
+        let (range, per_page) = (range.start..range.end.min(table.rows), Table::<ROW>::ROWS_PER_PAGE);
+        let mut rows = Vec::with_capacity(range.len());
+        while rows.len() < range.len() {
+            let row = range.start + rows.len();
+            let number = table.first_page + row / per_page;
+            let page = self.page(number).await?;
+            rows.extend(
+                table.rows_of(number, &page)[row % per_page..].iter().take(range.end - row).map(&decode),
+            );
+        }
+        Ok(rows)
+    }
+
+    async fn entry_rows(&self, table: Table<ENTRY_ROW>, range: Range<usize>) -> Result<Vec<Entry>> {
+        let start = self.segment.header.start();
+        self.rows(table, range, |row| Entry::unpack(PackedEntry::from_le_bytes(*row), start)).await
+    }
+
+    pub async fn run(&self, queue: QueueKey) -> Result<Option<RunRow>> {
+        let table = self.segment.shape.runs();
+        // A topic's queues are numbered from zero, and often it is the only busy one.
+        let row =
+            self.count_before(table, queue.queue as usize, |row| RunRow::decode(row).queue < queue).await?;
+        Ok(self.rows(table, row..row + 1, RunRow::decode).await?.pop().filter(|run| run.queue == queue))
+    }
+
+    pub async fn entries(&self, run: &RunRow, offset: u64, limit: usize) -> Result<Vec<Entry>> {
         let row = run.first_entry + (offset - run.offsets.start) as usize;
-        let number = table.first_page + row / per_page;
-        let page = self.page(number).await?;
-        let rows = &table.rows_of(number, &page)[row % per_page..];
-        Ok(take(&rows[..rows.len().min((run.offsets.end - offset) as usize)]))
+        self.entry_rows(
+            self.segment.shape.entries(),
+            row..row + limit.min((run.offsets.end - offset) as usize),
+        )
+        .await
+    }
+
+    /// The last `limit` keys in `range`, ascending.
+    pub async fn last_keys(&self, range: &RangeInclusive<PackedEntry>, limit: usize) -> Result<Vec<Entry>> {
+        let table = self.segment.shape.keys();
+        // Hashes are spread evenly, so the guess is seldom more than a page out.
+        let guess = (((range.start() >> 96) * table.rows as u128) >> 32) as usize;
+        let start =
+            self.count_before(table, guess, |row| PackedEntry::from_le_bytes(*row) < *range.start()).await?;
+        let end =
+            self.count_before(table, start, |row| PackedEntry::from_le_bytes(*row) <= *range.end()).await?;
+        self.entry_rows(table, start.max(end.saturating_sub(limit))..end).await
+    }
+
+    pub async fn timers(&self, rows: Range<usize>) -> Result<Vec<Entry>> {
+        self.entry_rows(self.segment.shape.timers(), rows).await
     }
 }

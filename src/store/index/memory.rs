@@ -1,12 +1,18 @@
 //! The index of a segment that is not sealed yet.
 
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
 use foldhash::HashMap;
 
-use super::entry::{Entry, PackedEntry, tag_hash};
+use super::entry::{Entry, PackedEntry, key_hash, tag_hash};
 use super::file::Shape;
+use crate::runtime::Millis;
 use crate::store::message::Message;
-use crate::store::properties::TAGS;
 use crate::store::{Position, QueueKey};
+
+/// Keys are kept apart by the top byte of their hash, so that neither a search nor a sort takes long.
+const KEY_BUCKETS: usize = 256;
 
 /// The messages of one queue in one segment.
 pub(super) struct Run {
@@ -14,31 +20,85 @@ pub(super) struct Run {
     pub entries: Vec<PackedEntry>,
 }
 
-#[derive(Default)]
 pub struct MemoryIndex {
     pub(super) runs: HashMap<QueueKey, Run>,
-    entries: usize,
+    keys: [Vec<PackedEntry>; KEY_BUCKETS],
+    pub(super) timers: BTreeSet<PackedEntry>,
+    pub(super) shape: Shape,
+}
+
+impl Default for MemoryIndex {
+    fn default() -> Self {
+        let shape = Shape { runs: 0, entries: 0, keys: 0, timers: 0, earliest: Millis::MAX, latest: 0 };
+        Self {
+            runs: HashMap::default(),
+            keys: [const { Vec::new() }; KEY_BUCKETS],
+            timers: BTreeSet::new(),
+            shape,
+        }
+    }
+}
+
+fn bucket(entry: PackedEntry) -> usize {
+    entry.to_be_bytes()[0].into()
 }
 
 impl MemoryIndex {
     #[inline]
-    pub fn add(&mut self, queue: QueueKey, position: Position, size: usize, message: &Message<'_>) {
-        let tag_hash = tag_hash(message.properties.get(TAGS));
-        let entry = Entry { position, size: size as u32, stored_at: message.stored_at, tag_hash };
+    pub fn add_message(&mut self, queue: QueueKey, position: Position, size: usize, message: &Message<'_>) {
+        let (entry, mut tag) =
+            (Entry { hash: 0, time: message.stored_at, position, size: size as u32 }, None);
+        let mut add_key = |key: &[u8]| {
+            let entry = Entry { hash: key_hash(queue.topic, key), ..entry }.pack();
+            self.keys[bucket(entry)].push(entry);
+            self.shape.keys += 1;
+        };
+        for (name, value) in message.properties.iter() {
+            match name {
+                b"TAGS" => tag = Some(value),
+                b"UNIQ_KEY" => add_key(value),
+                b"KEYS" => crate::store::properties::split_keys(value).for_each(&mut add_key),
+                _ => {}
+            }
+        }
         let run = self
             .runs
             .entry(queue)
             .or_insert_with(|| Run { first_offset: message.offset, entries: Vec::new() });
-        run.entries.push(entry.pack());
-        self.entries += 1;
+        run.entries.push(Entry { hash: tag_hash(tag), ..entry }.pack());
+
+        let shape = &mut self.shape;
+        (shape.runs, shape.entries) = (self.runs.len(), shape.entries + 1);
+        (shape.earliest, shape.latest) = (shape.earliest.min(entry.time), shape.latest.max(entry.time));
     }
 
-    pub(super) fn shape(&self) -> Shape {
-        Shape { runs: self.runs.len(), entries: self.entries }
+    pub fn add_timer(&mut self, due: Millis, position: Position, size: usize) {
+        self.timers.insert(Entry { hash: 0, time: due, position, size: size as u32 }.pack());
+        self.shape.timers += 1;
+    }
+
+    /// The last `limit` keys in a range that lies within one hash, ascending.
+    pub(super) fn last_keys(&self, range: &RangeInclusive<PackedEntry>, limit: usize) -> Vec<PackedEntry> {
+        let mut found: Vec<_> =
+            self.keys[bucket(*range.start())].iter().copied().filter(|key| range.contains(key)).collect();
+        found.sort_unstable();
+        found.split_off(found.len().saturating_sub(limit))
+    }
+
+    /// Sorts one bucket at a time, as they are asked for.
+    pub(super) fn sorted_keys(&self) -> impl Iterator<Item = PackedEntry> {
+        self.keys.iter().flat_map(|bucket| {
+            let mut bucket = bucket.clone();
+            bucket.sort_unstable();
+            bucket
+        })
     }
 
     /// An upper estimate, allowing for vectors and tables that have just doubled.
+    #[inline]
     pub fn memory(&self) -> usize {
-        2 * (self.entries * size_of::<PackedEntry>() + self.runs.len() * (size_of::<(QueueKey, Run)>() + 32))
+        let Shape { runs, entries, keys, timers, .. } = self.shape;
+        2 * ((entries + keys + timers) * size_of::<PackedEntry>()
+            + runs * (size_of::<(QueueKey, Run)>() + 32))
     }
 }

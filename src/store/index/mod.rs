@@ -1,4 +1,4 @@
-//! From a queue and an offset to a record. Each segment has an index of its own, which follows from
+//! From a queue offset, a key or a due time to a record. Each segment has an index of its own, which follows from
 //! that segment alone and is rebuilt from it when it is lost or damaged.
 
 mod entry;
@@ -11,8 +11,7 @@ use std::ops::{ControlFlow, RangeInclusive};
 use std::rc::Rc;
 
 use async_lock::Mutex;
-use entry::PackedEntry;
-pub use entry::{Entry, tag_hash};
+pub use entry::{Entry, PackedEntry, key_hash, tag_hash};
 use file::{Reader, Shape};
 use memory::MemoryIndex;
 use serde::{Deserialize, Serialize};
@@ -21,13 +20,14 @@ use super::cache::Cache;
 use super::folder::{Folder, Name};
 use super::log::SegmentHeader;
 use super::log::record::Kind;
-use super::message::Message;
 use super::{Position, QueueKey, Result, SegmentId, payload};
+use crate::runtime::Millis;
 
 /// What a checkpoint keeps of a closed segment.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub header: SegmentHeader,
+    /// As far as it could ever be, while the segment is open.
     pub end: Position,
     shape: Shape,
 }
@@ -74,6 +74,22 @@ impl Index {
         self.with_segment(id, |segment| segment.summary)
     }
 
+    /// The segment that `position` lies in, if there is one.
+    pub fn find(&self, position: Position) -> Option<Summary> {
+        let segments = self.segments.borrow();
+        let segment = segments.get(segments.partition_point(|segment| segment.summary.end <= position))?;
+        Some(segment.summary).filter(|summary| summary.header.start() <= position)
+    }
+
+    /// The segments with messages that were stored during `times`, oldest first.
+    pub fn segments_during(&self, times: &RangeInclusive<Millis>) -> Vec<SegmentId> {
+        let overlaps = |segment: &&Segment| {
+            let shape = segment.memory.as_ref().map_or(segment.summary.shape, |memory| memory.shape);
+            shape.earliest <= *times.end() && *times.start() <= shape.latest
+        };
+        self.segments.borrow().iter().filter(overlaps).map(|segment| segment.summary.header.id).collect()
+    }
+
     fn with_segment<T>(&self, id: SegmentId, visit: impl FnOnce(&mut Segment) -> T) -> T {
         let mut segments = self.segments.borrow_mut();
         let first = segments[0].summary.header.id;
@@ -88,12 +104,13 @@ impl Index {
     }
 
     pub fn open_segment(&self, header: SegmentHeader) {
-        let summary = Summary { header, end: header.start(), shape: Shape::default() };
+        let summary =
+            Summary { header, end: header.start().at(Position::SEGMENT_SPAN - 1), shape: Shape::default() };
         self.segments.borrow_mut().push_back(Segment { summary, memory: Some(Rc::default()) });
     }
 
     pub fn close_segment(&self, end: Position) {
-        let shape = self.with_open(|index| index.shape());
+        let shape = self.with_open(|index| index.shape);
         self.with_segment(end.segment(), |segment| {
             segment.summary = Summary { end, shape, ..segment.summary }
         });
@@ -141,18 +158,21 @@ impl Index {
         ))
     }
 
+    /// What `read` makes of a segment's index, if that is still in memory.
+    fn read_memory<T>(&self, id: SegmentId, read: impl FnOnce(&MemoryIndex, Position) -> T) -> Option<T> {
+        self.with_segment(id, |segment| Some(read(segment.memory.as_ref()?, segment.summary.header.start())))
+    }
+
     async fn probe(&self, id: SegmentId, queue: QueueKey, offset: u64, limit: usize) -> Result<Probe> {
-        let start = self.summary(id).header.start();
-        let unpack = |packed: &[PackedEntry]| {
-            Probe::Here(packed.iter().take(limit).map(|entry| Entry::unpack(entry, start)).collect())
-        };
-        let in_memory = self.with_segment(id, |segment| {
-            let Some(run) = segment.memory.as_ref()?.runs.get(&queue) else { return Some(Probe::Unknown) };
-            Some(match offset.checked_sub(run.first_offset) {
+        let in_memory = self.read_memory(id, |memory, start| {
+            let Some(run) = memory.runs.get(&queue) else { return Probe::Unknown };
+            match offset.checked_sub(run.first_offset) {
                 None => Probe::Earlier,
                 Some(skipped) if skipped >= run.entries.len() as u64 => Probe::Later,
-                Some(skipped) => unpack(&run.entries[skipped as usize..]),
-            })
+                Some(skipped) => {
+                    Probe::Here(unpack(run.entries[skipped as usize..].iter().take(limit), start))
+                }
+            }
         });
         if let Some(probe) = in_memory {
             return Ok(probe);
@@ -161,9 +181,37 @@ impl Index {
             None => Ok(Probe::Unknown),
             Some(run) if offset < run.offsets.start => Ok(Probe::Earlier),
             Some(run) if offset >= run.offsets.end => Ok(Probe::Later),
-            Some(run) => reader.entries(&run, offset, unpack).await,
+            Some(run) => reader.entries(&run, offset, limit).await.map(Probe::Here),
         })
         .await
+    }
+
+    /// The last `limit` entries of a segment's key table in a range that lies within one hash, ascending.
+    pub async fn last_keys(
+        &self,
+        id: SegmentId,
+        range: RangeInclusive<PackedEntry>,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
+        match self.read_memory(id, |memory, start| unpack(&memory.last_keys(&range, limit), start)) {
+            Some(entries) => Ok(entries),
+            None => self.read_sealed(id, async |reader| reader.last_keys(&range, limit).await).await,
+        }
+    }
+
+    /// Up to `limit` timers of a segment, after the `fired` ones of which `last` is the last.
+    pub async fn timers(
+        &self,
+        id: SegmentId,
+        fired: usize,
+        last: PackedEntry,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
+        match self.read_memory(id, |memory, start| unpack(memory.timers.range(last + 1..).take(limit), start))
+        {
+            Some(entries) => Ok(entries),
+            None => self.read_sealed(id, async |reader| reader.timers(fired..fired + limit).await).await,
+        }
     }
 
     /// Runs `read` on a sealed index, rebuilding the file if that fails.
@@ -190,9 +238,10 @@ impl Index {
         let sound_to = header
             .scan(&self.folder, |position, record| {
                 if record.kind == Kind::Message {
-                    let (queue, message): (_, Message<'_>) =
-                        payload::message(&self.folder, position, record)?;
-                    memory.add(queue, position, record.size(), &message);
+                    let (queue, message) = payload::message(&self.folder, position, record)?;
+                    memory.add_message(queue, position, record.size(), &message);
+                } else if record.kind == Kind::Timer {
+                    memory.add_timer(payload::due(&self.folder, position, record)?, position, record.size());
                 }
                 Ok(ControlFlow::Continue(()))
             })
@@ -203,4 +252,8 @@ impl Index {
         self.cache.close(header.shard, Name::Index(header.id));
         file::write(&self.folder, summary, &memory).await
     }
+}
+
+fn unpack<'a>(packed: impl IntoIterator<Item = &'a PackedEntry>, segment_start: Position) -> Vec<Entry> {
+    packed.into_iter().map(|&entry| Entry::unpack(entry, segment_start)).collect()
 }

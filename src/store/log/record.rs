@@ -24,6 +24,10 @@ pub enum Kind {
     Message = 4,
     /// A change to the ledger.
     Change = 5,
+    /// As a message, and then the time at which it goes to its queue.
+    Timer = 6,
+    /// Which timers the messages before it in its group came from.
+    Fired = 7,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,6 +66,13 @@ pub fn seal(record: &mut [u8], kind: Kind, continues: bool, salt: u32, position:
     record[..4].copy_from_slice(&checksum.to_le_bytes());
 }
 
+/// The length in a header, if a record could have it.
+#[inline]
+pub fn claimed_size(header: &[u8]) -> Option<usize> {
+    let &[_, _, _, _, low, middle, high, _] = header.first_chunk::<HEADER>()?;
+    Some(u32::from_le_bytes([low, middle, high, 0]) as usize).filter(|len| (HEADER..=MAX_GROUP).contains(len))
+}
+
 impl<'a> Record<'a> {
     /// Reads the record that starts `bytes` and checks that it was written at `position`.
     pub fn check(bytes: &'a [u8], salt: u32, position: Position) -> Result<Self, Unreadable> {
@@ -81,12 +92,11 @@ impl<'a> Record<'a> {
             3 => Kind::Padding,
             4 => Kind::Message,
             5 => Kind::Change,
+            6 => Kind::Timer,
+            7 => Kind::Fired,
             _ => return Err(Unreadable::Invalid),
         };
-        let len = (descriptor & ((1 << LEN_BITS) - 1)) as usize;
-        if len < HEADER {
-            return Err(Unreadable::Invalid);
-        }
+        let len = claimed_size(bytes).ok_or(Unreadable::Invalid)?;
         let payload = bytes.get(HEADER..len).ok_or(Unreadable::Short)?;
         Ok(Self { kind, continues: descriptor & CONTINUES != 0, payload })
     }

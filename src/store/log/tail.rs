@@ -70,6 +70,10 @@ impl Tail {
         self.chunks.push_back(Chunk { start, len: 0, memory });
     }
 
+    pub fn start(&self) -> Option<Position> {
+        self.chunks.front().map(|chunk| chunk.start)
+    }
+
     /// The bytes from `position` on, as far as they lie together. A record always does.
     #[inline]
     pub fn from(&self, position: Position) -> Option<&[u8]> {
