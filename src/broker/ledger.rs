@@ -1,26 +1,62 @@
-//! What a shard's log holds besides messages. Variants and fields are stored by position, so their
-//! order is part of the storage format.
+//! What a shard's log holds besides messages and timers. Variants and fields are stored by position, so
+//! their order is part of the storage format.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::VecDeque;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Topic;
-use crate::store::{self, TopicId};
+use super::catalog::{Catalog, Edit, GroupId};
+use super::cursor::{Cursor, Grant};
+use crate::runtime::Millis;
+use crate::store::{self, Position, QueueKey};
+
+/// How many of a shard's last dead letters are remembered, so that burying one again adds nothing.
+const BURIALS_REMEMBERED: usize = 4096;
+
+/// A group's place at one queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Seat {
+    pub group: GroupId,
+    pub queue: QueueKey,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Change {
-    /// A topic was created or updated. First shard only.
-    Topic(Arc<Topic>),
+    /// First shard only.
+    Catalog(Edit),
+    /// Everything before each offset has been consumed.
+    Offsets(Vec<(Seat, u64)>),
+    Rewind(Vec<(Seat, u64)>),
+    /// A consumer has followed the rewind, and offsets count again.
+    Resume(Seat),
+    /// Names the client that holds each queue, or none.
+    Lock(Vec<Seat>, Option<String>),
+    Grant(Seat, Grant),
+    /// Leases have ended, because their messages were acknowledged or buried.
+    Release(Seat, Vec<u64>),
+    Extend {
+        seat: Seat,
+        offset: u64,
+        token: Millis,
+        until: Millis,
+    },
+    /// The dead letters before this in its group came from these positions.
+    Bury(GroupId, Vec<Position>),
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ledger {
-    pub topics: BTreeMap<String, Arc<Topic>>,
-    pub next_topic_id: TopicId,
-    /// New queues are dealt to shards in turn, across topics.
-    pub queues_placed: usize,
+    pub catalog: Catalog,
+    pub cursors: HashMap<Seat, Cursor>,
+    pub locks: HashMap<Seat, String>,
+    pub buried: VecDeque<(GroupId, Position)>,
+}
+
+impl Ledger {
+    fn cursor(&mut self, seat: Seat) -> &mut Cursor {
+        self.cursors.entry(seat).or_default()
+    }
 }
 
 impl store::Ledger for Ledger {
@@ -28,12 +64,24 @@ impl store::Ledger for Ledger {
 
     fn apply(&mut self, change: Change) {
         match change {
-            Change::Topic(topic) => {
-                self.next_topic_id = self.next_topic_id.max(TopicId(topic.id.0 + 1));
-                self.queues_placed += topic.placement.len();
-                if let Some(before) = self.topics.insert(topic.name.clone(), topic) {
-                    self.queues_placed -= before.placement.len();
-                }
+            Change::Catalog(edit) => self.catalog.apply(edit),
+            Change::Offsets(offsets) => {
+                offsets.into_iter().for_each(|(seat, offset)| self.cursor(seat).commit(offset))
+            }
+            Change::Rewind(offsets) => {
+                offsets.into_iter().for_each(|(seat, offset)| self.cursor(seat).rewind(offset))
+            }
+            Change::Resume(seat) => self.cursor(seat).is_rewound = false,
+            Change::Lock(seats, Some(holder)) => {
+                self.locks.extend(seats.into_iter().map(|seat| (seat, holder.clone())))
+            }
+            Change::Lock(seats, None) => seats.iter().for_each(|seat| drop(self.locks.remove(seat))),
+            Change::Grant(seat, grant) => self.cursor(seat).grant(grant),
+            Change::Release(seat, offsets) => self.cursor(seat).release(&offsets),
+            Change::Extend { seat, offset, token, until } => self.cursor(seat).extend(offset, token, until),
+            Change::Bury(group, origins) => {
+                self.buried.extend(origins.into_iter().map(|origin| (group, origin)));
+                self.buried.drain(..self.buried.len().saturating_sub(BURIALS_REMEMBERED));
             }
         }
     }

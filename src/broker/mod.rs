@@ -1,30 +1,46 @@
-//! Topics and the rules of sending and delivery. Nothing here knows of wire formats or sockets.
+//! Topics, groups, and the rules of sending and delivery. Nothing here knows of wire formats or sockets.
 
 mod catalog;
+mod cursor;
 mod filter;
 mod ledger;
-mod names;
+mod locks;
+mod members;
+mod offsets;
+mod pop;
 mod pull;
+mod query;
 mod refusal;
+mod reply;
+mod retry;
 mod routing;
+mod scan;
 mod send;
 mod shard;
-mod topic;
+mod timers;
 mod unique_key;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
-pub use filter::Filter;
-pub use names::AUTO_CREATE_TEMPLATE;
-pub use pull::{Pull, Pulled, Status};
+use catalog::GroupId;
+pub use catalog::{Backoff, Group, GroupSettings, Permission, Topic, TopicSettings, names};
+pub use filter::{Filter, Language};
+use futures_util::future::join_all;
+pub use members::{Assignment, Client, GroupReport, Link, Member, StartFrom, Strategy, Subscription};
+pub use offsets::Target;
+pub use pop::{Pop, Popped, Receipts};
+pub use pull::{Pull, Pulled, Selection, Status};
+pub use query::KeyQuery;
 pub use refusal::{Reason, Refusal};
+pub use retry::Failure;
 pub use routing::Mail;
 pub use send::{Acknowledge, Receipt};
 use shard::Shard;
-pub use topic::{Permission, Topic, TopicSettings};
 
 use crate::runtime::Host;
 use crate::runtime::mailbox::{Address, Outbox};
@@ -65,7 +81,14 @@ pub struct Broker {
     outbox: Outbox<Mail>,
     /// By id. Only the shards of this core are there.
     shards: Vec<Option<Rc<Shard>>>,
-    topics: RefCell<catalog::Topics>,
+    started_at: Duration,
+    catalog: RefCell<catalog::Catalog>,
+    unpublished: catalog::Unpublished,
+    /// Groups below this are from before the start.
+    first_new_group: Cell<GroupId>,
+    members: members::Members,
+    filters: RefCell<filter::Compiled>,
+    lobby: pop::Lobby,
     sends: send::Sends,
 }
 
@@ -95,17 +118,41 @@ impl Broker {
                 store::Store::open(host.clone(), &root, &manifest, id as ShardId, cache.clone(), settings);
             shards[id] = Some(Rc::new(Shard::new(host.clone(), store.await?)));
         }
-        let sends = send::Sends::new(sixteenth, &*host);
-        let broker = Rc::new(Self { config, host, outbox, shards, topics: RefCell::default(), sends });
+        let (sends, started_at) = (send::Sends::new(sixteenth, &*host), host.uptime());
+        let (catalog, unpublished, first_new_group, members, filters, lobby) = Default::default();
+        let broker = Rc::new(Self {
+            config,
+            host,
+            outbox,
+            shards,
+            started_at,
+            catalog,
+            unpublished,
+            first_new_group,
+            members,
+            filters,
+            lobby,
+            sends,
+        });
         for shard in broker.own_shards() {
             shard.store.start(fail);
             broker.spawn(shard.clone().acknowledge_forever(broker.clone()));
+            broker.spawn(shard.clone().write_gathered_forever());
         }
         broker.start_mail(inbox);
+        broker.spawn(broker.clone().expire_silent_forever());
         if broker.outbox.core() == broker.core_of(catalog::SHARD) {
-            broker.publish_catalog().await;
+            broker.publish_recovered_catalog().await;
+            for built_in in [names::TRACES, &names::reply_topic(&broker.config.cluster_name)] {
+                broker.ensure_topic(built_in, 1).await.expect("nothing can have deleted it yet");
+            }
         }
         Ok(broker)
+    }
+
+    /// Compiles a filter, unless this core has done so lately.
+    pub fn filter(&self, language: Language, expression: &str) -> Result<Arc<Filter>, Refusal> {
+        self.filters.borrow_mut().get(language, expression)
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
@@ -114,11 +161,8 @@ impl Broker {
 
     /// Refuses further sends on every core, and returns when all that was taken is durable.
     pub async fn stop(self: &Rc<Self>) {
-        self.on_every_core(async |broker| {
-            broker.own_shards().for_each(|shard| shard.refuse_sends());
-            futures_util::future::join_all(broker.own_shards().map(|shard| shard.store.settle())).await;
-        })
-        .await;
+        self.on_every_core(async |broker| join_all(broker.own_shards().map(|shard| shard.stop())).await)
+            .await;
     }
 
     fn own_shards(&self) -> impl Iterator<Item = &Rc<Shard>> {

@@ -9,6 +9,14 @@ pub enum Reason {
     BadFilter,
     NoPermission,
     NoTopic,
+    NoGroup,
+    NoMessage,
+    /// The receipt of a popped message is made up, or has been superseded.
+    NoLease,
+    NoSubscription,
+    StaleSubscription,
+    /// A reply did not reach its requester.
+    Undeliverable,
     /// Nothing was stored, and the client may try again.
     Unavailable,
     Internal,

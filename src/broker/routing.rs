@@ -1,18 +1,19 @@
 //! Getting work to the core that owns the shard. Everything that crosses cores is a [`Mail`].
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures_channel::oneshot;
 use futures_util::future::join_all;
 use smallvec::SmallVec;
 
+use super::catalog::Place;
 use super::send::Ticket;
 use super::shard::Shard;
-use super::topic::Place;
 use super::{Broker, Refusal};
 use crate::runtime::mailbox::Inbox;
 use crate::store::message::Message;
-use crate::store::{Appended, ShardId};
+use crate::store::{Appended, QueueKey, ShardId};
 
 pub struct Mail(pub(super) Letter);
 
@@ -36,6 +37,10 @@ impl Broker {
         self.shards[usize::from(id)].as_ref().expect("work is routed to the core that owns the shard")
     }
 
+    pub(super) fn is_shard(&self, id: ShardId, shard: &Rc<Shard>) -> bool {
+        self.shards[usize::from(id)].as_ref().is_some_and(|own| Rc::ptr_eq(own, shard))
+    }
+
     pub(super) fn start_mail(self: &Rc<Self>, inbox: Inbox<Mail>) {
         let (sender, broker) = (self.clone(), self.clone());
         self.spawn(async move { sender.outbox.run().await });
@@ -49,7 +54,7 @@ impl Broker {
         }));
     }
 
-    fn run_on(&self, core: usize, work: impl FnOnce(&Rc<Self>) + Send + 'static) {
+    pub(super) fn run_on(&self, core: usize, work: impl FnOnce(&Rc<Self>) + Send + 'static) {
         self.outbox.post(core, Mail(Letter::Run(Box::new(work))));
     }
 
@@ -81,6 +86,21 @@ impl Broker {
         work: impl AsyncFnOnce(&Rc<Self>, &Rc<Shard>) -> T + Send + 'static,
     ) -> T {
         self.on_core(self.core_of(id), async move |broker| work(broker, broker.shard(id)).await).await
+    }
+
+    /// Runs `work` once on each shard that has any of `places`, with the queues that it has.
+    pub(super) async fn on_shards_of<T: Send + 'static>(
+        self: &Rc<Self>,
+        places: impl IntoIterator<Item = Place>,
+        work: impl AsyncFnOnce(&Shard, Vec<QueueKey>) -> T + Clone + Send + 'static,
+    ) -> Vec<T> {
+        let mut by_shard = BTreeMap::<_, Vec<_>>::new();
+        places.into_iter().for_each(|place| by_shard.entry(place.shard).or_default().push(place.key));
+        let run = |(id, queues)| {
+            let work = work.clone();
+            self.on_shard(id, async move |_, shard| work(shard, queues).await)
+        };
+        join_all(by_shard.into_iter().map(run)).await
     }
 
     pub(super) async fn on_every_core<T: Send + 'static>(

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::routing::{Letter, Mail};
 use super::unique_key::UniqueKeys;
-use super::{Broker, Permission, Reason, Refusal, Topic, names};
+use super::{Broker, Permission, Reason, Refusal, Topic};
 use crate::runtime::Host;
 use crate::store::message::{MAX_BODY, MAX_PROPERTIES, Message, body_crc};
 use crate::store::properties::{self, CLUSTER, Properties, UNIQUE_KEY};
@@ -96,9 +96,6 @@ impl Broker {
         let queue = queue
             .unwrap_or_else(|| (self.host.random() % u64::from(topic.settings.write_queues.max(1))) as u32);
         let place = topic.place(queue, topic.settings.queues())?;
-        if drafts.len() > 1 && topic.name.starts_with(names::RETRY_PREFIX) {
-            return Err(Reason::BadMessage.because("a retry topic takes no batches"));
-        }
 
         let mut scratch = self.sends.scratch.borrow_mut();
         let (mut one, mut many);
@@ -134,7 +131,7 @@ impl Broker {
 
     /// Checks the messages and adds what the broker owes them. Returns the first one's unique key.
     #[inline]
-    fn complete<'a>(
+    pub(super) fn complete<'a>(
         &self,
         topic: &'a Topic,
         messages: &mut [Message<'a>],
@@ -143,10 +140,7 @@ impl Broker {
         let (mut lengths, mut first_key) = (SmallVec::<[usize; 1]>::new(), None);
         scratch.clear();
         for Message { body, properties, .. } in &*messages {
-            if !(1..=MAX_BODY).contains(&body.len()) {
-                let remark = format!("a body must be 1 to {MAX_BODY} bytes long, not {}", body.len());
-                return Err(Reason::BadMessage.because(remark));
-            }
+            check_body(body)?;
             let start = scratch.len();
             first_key.get_or_insert(self.complete_properties(*properties, scratch)?);
             lengths.push(scratch.len() - start);
@@ -215,6 +209,12 @@ impl Broker {
             Err(refusal) => sender.acknowledge(tag, Err(refusal)),
         }
     }
+}
+
+#[inline]
+pub(super) fn check_body(body: &[u8]) -> Result<(), Refusal> {
+    let remark = || format!("a body must be 1 to {MAX_BODY} bytes long, not {}", body.len());
+    if (1..=MAX_BODY).contains(&body.len()) { Ok(()) } else { Err(Reason::BadMessage.because(remark())) }
 }
 
 /// Delivering such a message at once, as an ordinary one, would be worse than refusing it.

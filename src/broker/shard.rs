@@ -1,19 +1,30 @@
-//! A shard as the broker sees it: a store, and the sends that wait for its next commit.
+//! A shard as the broker sees it: a store, the sends that wait for its next commit, and what the
+//! consumer features keep beside it in memory alone.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::ledger::Ledger;
+use super::catalog::GroupId;
+use super::ledger::{Ledger, Seat};
 use super::send::Ticket;
-use super::{Broker, Reason};
+use super::{Broker, Reason, locks, offsets, pop, pull};
 use crate::runtime::{Bell, Host};
 use crate::store::message::Message;
-use crate::store::{Appended, QueueKey, Store};
+use crate::store::{Appended, QueueKey, Store, TopicId};
+
+/// Keeps a change that lists seats or offsets well within the largest record.
+pub const MAX_PER_CHANGE: usize = 50_000;
 
 pub struct Shard {
     pub host: Rc<dyn Host>,
     pub store: Rc<Store<Ledger>>,
+    pub gathered: offsets::Gathered,
+    pub renewals: locks::Renewals,
+    pub readers: pull::Readers,
+    pub shelves: pull::Shelves,
+    pub counter: pop::Counter,
+    pub timer_scheduled: Bell,
     /// In the order of the log.
     unacknowledged: RefCell<VecDeque<(Ticket, Appended)>>,
     appended: Bell,
@@ -22,12 +33,42 @@ pub struct Shard {
 
 impl Shard {
     pub fn new(host: Rc<dyn Host>, store: Store<Ledger>) -> Self {
+        let (gathered, readers, shelves, counter, timer_scheduled) = Default::default();
         let (unacknowledged, appended, stopping) = Default::default();
-        Self { host, store: Rc::new(store), unacknowledged, appended, stopping }
+        let (renewals, store) = (locks::Renewals::starting_at(host.uptime()), Rc::new(store));
+        Self {
+            host,
+            store,
+            gathered,
+            renewals,
+            readers,
+            shelves,
+            counter,
+            timer_scheduled,
+            unacknowledged,
+            appended,
+            stopping,
+        }
     }
 
-    pub fn refuse_sends(&self) {
+    /// Refuses further sends, and returns when all that was taken is durable.
+    pub async fn stop(&self) {
         self.stopping.set(true);
+        self.write_gathered();
+        self.store.settle().await;
+    }
+
+    /// Drops all that concerns other topics and groups.
+    pub fn retain(&self, keeps_topic: impl Fn(TopicId) -> bool, keeps_group: impl Fn(GroupId) -> bool) {
+        let keeps = |seat: &Seat| keeps_topic(seat.queue.topic) && keeps_group(seat.group);
+        self.store.retain_topics(&keeps_topic, |ledger| {
+            ledger.cursors.retain(|seat, _| keeps(seat));
+            ledger.locks.retain(|seat, _| keeps(seat));
+        });
+        self.renewals.retain(keeps);
+        self.readers.retain(keeps);
+        self.shelves.retain(keeps);
+        self.counter.retain(keeps);
     }
 
     #[inline]

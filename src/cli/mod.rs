@@ -1,5 +1,6 @@
 //! Flags, configuration, and the wiring of each command.
 
+mod admin;
 mod bench;
 mod config;
 mod serve;
@@ -28,11 +29,19 @@ enum Command {
     ///
     /// Exits with a failure if a message is lost, duplicated, reordered or damaged.
     Bench(bench::BenchArgs),
+    /// Look at consumer groups
+    #[command(subcommand)]
+    Group(admin::GroupCommand),
+    /// Deal with messages that a group has given up on
+    #[command(subcommand)]
+    DeadLetters(admin::DeadLettersCommand),
 }
 
 pub fn run() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let outcome = parse().and_then(|command| match command {
+        Command::Group(command) => admin::group(command).map(|()| ExitCode::SUCCESS),
+        Command::DeadLetters(command) => admin::dead_letters(command).map(|()| ExitCode::SUCCESS),
         Command::Serve(settings) => serve::run(settings).map(|()| ExitCode::SUCCESS),
         Command::Bench(args) => bench::run(args),
     });

@@ -10,11 +10,11 @@ use async_lock::{Semaphore, SemaphoreGuard};
 use event_listener::Event;
 
 use super::codec::codes::response;
-use super::codec::{Command, FrameWriter, Framer, Head};
+use super::codec::{Command, FrameWriter, Framer, Head, MAX_FRAME};
 use super::fault::Fault;
 use super::handlers::{self, Session};
 use super::output::Output;
-use crate::broker::{Broker, Reason, Refusal};
+use crate::broker::{Broker, Link, Reason, Refusal};
 use crate::runtime::Bell;
 use crate::runtime::net::Stream;
 
@@ -31,6 +31,7 @@ pub struct Connection {
     pub broker: Rc<Broker>,
     /// The broker's address as this client should know it.
     pub broker_address: SocketAddr,
+    pub link: Link,
     pub session: Session,
     stream: Stream,
     output: RefCell<Output>,
@@ -44,6 +45,7 @@ pub struct Connection {
 impl Connection {
     pub fn new(broker: Rc<Broker>, stream: Stream, broker_address: SocketAddr) -> Rc<Self> {
         Rc::new(Self {
+            link: broker.new_link(),
             broker,
             broker_address,
             session: Session::default(),
@@ -85,6 +87,8 @@ impl Connection {
             }
         }
         self.close();
+        // As a task, this comes after any heartbeat that has been read.
+        self.broker.clone().spawn(async move { self.broker.depart(self.link).await });
     }
 
     async fn write_replies(self: Rc<Self>) {
@@ -104,7 +108,7 @@ impl Connection {
         self.output.take();
     }
 
-    fn close(&self) {
+    pub fn close(&self) {
         self.is_closed.set(true);
         self.stream.shut_down();
         self.has_output.ring();
@@ -165,6 +169,26 @@ impl Connection {
 
     pub fn succeed(&self, request: Head, body: Vec<u8>) {
         self.reply(request, response::SUCCESS, body, |fields| fields);
+    }
+
+    pub fn succeed_with(&self, request: Head, name: &'static str, number: impl itoa::Integer) {
+        self.reply(request, response::SUCCESS, Vec::new(), |fields| fields.number(name, number));
+    }
+
+    /// Makes a request of the client, unless it is not even reading its replies.
+    pub fn request(
+        &self,
+        head: Head,
+        body: &[u8],
+        fields: impl FnOnce(FrameWriter<'_>) -> FrameWriter<'_>,
+    ) -> bool {
+        let mut output = self.output.borrow_mut();
+        let is_listening = !self.is_closed.get() && output.len() <= MAX_UNREAD_BYTES + MAX_FRAME;
+        if is_listening {
+            fields(FrameWriter::new(output.buffer(), head)).finish(body);
+            self.has_output.ring();
+        }
+        is_listening
     }
 
     pub fn refuse(&self, request: Head, Fault { code, remark }: Fault) {

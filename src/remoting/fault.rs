@@ -25,7 +25,11 @@ impl From<Refusal> for Fault {
             Reason::NoPermission => response::NO_PERMISSION,
             Reason::NoTopic => response::NO_TOPIC,
             Reason::Unavailable => response::UNAVAILABLE,
-            Reason::Internal => response::SYSTEM_ERROR,
+            Reason::NoGroup => response::NO_GROUP,
+            Reason::NoLease => response::NO_LEASE,
+            Reason::NoSubscription => response::NO_SUBSCRIPTION,
+            Reason::StaleSubscription => response::STALE_SUBSCRIPTION,
+            Reason::NoMessage | Reason::Undeliverable | Reason::Internal => response::SYSTEM_ERROR,
         };
         Self { code, remark }
     }

@@ -6,16 +6,58 @@ pub const VERSION: i32 = 513;
 pub mod request {
     pub const SEND: i32 = 10;
     pub const PULL: i32 = 11;
+    pub const QUERY_BY_KEY: i32 = 12;
+    pub const QUERY_OFFSET: i32 = 14;
+    pub const COMMIT_OFFSET: i32 = 15;
     pub const UPDATE_TOPIC: i32 = 17;
+    pub const OFFSET_AT_TIME: i32 = 29;
     pub const MAX_OFFSET: i32 = 30;
     pub const MIN_OFFSET: i32 = 31;
+    pub const EARLIEST_TIME: i32 = 32;
+    pub const VIEW_MESSAGE: i32 = 33;
     pub const HEARTBEAT: i32 = 34;
     pub const UNREGISTER_CLIENT: i32 = 35;
+    pub const SEND_BACK: i32 = 36;
+    pub const MEMBERS: i32 = 38;
+    pub const LOCK: i32 = 41;
+    pub const UNLOCK: i32 = 42;
+    pub const CHECK_FILTER: i32 = 46;
     pub const ROUTE: i32 = 105;
     pub const CLUSTER_INFO: i32 = 106;
+    pub const UPDATE_GROUP: i32 = 200;
+    pub const DELETE_GROUP: i32 = 207;
+    pub const DELETE_TOPIC: i32 = 215;
+    pub const DELETE_ROUTE: i32 = 216;
+    pub const REWIND: i32 = 222;
     pub const SEND_COMPACT: i32 = 310;
     pub const SEND_BATCH: i32 = 320;
+    pub const REPLY: i32 = 324;
+    pub const REPLY_COMPACT: i32 = 325;
+    pub const GROUP_SETTINGS: i32 = 352;
     pub const LITE_PULL: i32 = 361;
+    pub const ASSIGNMENT: i32 = 400;
+    pub const SET_CONSUME_MODE: i32 = 401;
+    pub const POP: i32 = 200_050;
+    pub const ACK: i32 = 200_051;
+    pub const CHANGE_INVISIBLE: i32 = 200_053;
+    pub const BATCH_ACK: i32 = 200_151;
+
+    // From the broker to a client.
+    pub const MEMBERS_CHANGED: i32 = 40;
+    pub const REWIND_CLIENT: i32 = 220;
+    pub const DELIVER_REPLY: i32 = 326;
+
+    // pintle's own.
+    pub const REDRIVE: i32 = 28_001;
+    pub const GROUP_REPORT: i32 = 28_002;
+
+    /// Restores a code that a binary header has cut to sixteen bits.
+    pub fn widen(code: i32) -> i32 {
+        [POP, ACK, CHANGE_INVISIBLE, BATCH_ACK]
+            .into_iter()
+            .find(|&wide| i32::from(wide as i16) == code)
+            .unwrap_or(code)
+    }
 }
 
 pub mod response {
@@ -30,10 +72,15 @@ pub mod response {
     pub const NO_NEW_MESSAGE: i32 = 19;
     pub const NO_MATCH: i32 = 20;
     pub const OFFSET_MOVED: i32 = 21;
+    pub const NOT_FOUND: i32 = 22;
     pub const BAD_FILTER: i32 = 23;
     pub const NO_SUBSCRIPTION: i32 = 24;
     pub const STALE_SUBSCRIPTION: i32 = 25;
+    pub const NO_GROUP: i32 = 26;
     pub const BAD_PARAMETER: i32 = 29;
+    pub const NO_LEASE: i32 = 208;
+    pub const TOO_MANY_WAITING: i32 = 209;
+    pub const NOTHING_TO_POP: i32 = 210;
     pub const FLOW_CONTROL: i32 = 215;
 }
 

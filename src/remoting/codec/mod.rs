@@ -6,7 +6,6 @@ pub mod codes;
 mod command;
 mod framer;
 mod json;
-pub mod offset_id;
 mod writer;
 
 pub use command::{BadField, Command, Encoding, Head, parse_number};

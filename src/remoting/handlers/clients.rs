@@ -1,21 +1,23 @@
-//! Heartbeats, which say what a client subscribes to.
+//! Heartbeats, member lists, assignments and queue locks.
 
-use std::cell::RefCell;
-use std::sync::Arc;
+use std::rc::Rc;
 
-use foldhash::HashMap;
 use serde::Deserialize;
+use serde_json::json;
 
 use super::Handled;
-use crate::broker::{Filter, Refusal};
+use super::bodies::{Loose, MessageQueue};
+use crate::broker::{Assignment, Broker, Language, Member, Refusal, StartFrom, Strategy, Subscription};
 use crate::remoting::codec::Command;
-use crate::remoting::codec::codes::response;
+use crate::remoting::codec::codes::{request, response};
 use crate::remoting::connection::Connection;
 use crate::remoting::fault::Fault;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Heartbeat {
+    #[serde(rename = "clientID")]
+    client_id: String,
     consumer_data_set: Option<Vec<ConsumerData>>,
 }
 
@@ -23,6 +25,8 @@ struct Heartbeat {
 #[serde(rename_all = "camelCase")]
 struct ConsumerData {
     group_name: String,
+    message_model: Option<Loose>,
+    consume_from_where: Option<Loose>,
     subscription_data_set: Option<Vec<SubscriptionData>>,
 }
 
@@ -32,56 +36,118 @@ struct SubscriptionData {
     topic: String,
     sub_string: Option<String>,
     expression_type: Option<String>,
-    /// C++ writes it as a string.
-    #[serde(default)]
-    sub_version: serde_json::Value,
+    sub_version: Option<Loose>,
 }
 
-struct Subscription {
-    version: i64,
-    filter: Result<Arc<Filter>, Refusal>,
-}
-
-/// By group and topic, as of the client's last heartbeat.
-#[derive(Default)]
-pub struct Subscriptions(RefCell<HashMap<String, HashMap<String, Subscription>>>);
-
-impl Subscriptions {
-    /// The filter for a pull that carries only the `version` of its subscription.
-    pub fn filter(&self, group: &str, topic: &str, version: i64) -> Result<Arc<Filter>, Fault> {
-        match self.0.borrow().get(group).and_then(|topics| topics.get(topic)) {
-            None => Err(Fault::new(response::NO_SUBSCRIPTION, "no heartbeat has named this group and topic")),
-            Some(known) if known.version < version => {
-                Err(Fault::new(response::STALE_SUBSCRIPTION, "the last heartbeat had an older subscription"))
-            }
-            Some(known) => Ok(known.filter.clone()?),
-        }
+impl SubscriptionData {
+    fn compile(&self, broker: &Broker) -> Result<Subscription, Refusal> {
+        let language = Language::named(self.expression_type.as_deref())?;
+        let filter = broker.filter(language, self.sub_string.as_deref().unwrap_or_default())?;
+        Ok(Subscription { filter, version: self.sub_version.as_ref().and_then(Loose::number).unwrap_or(0) })
     }
 }
 
-pub fn heartbeat(connection: &Connection, request: &Command<'_>) -> Handled {
-    let heartbeat: Heartbeat = serde_json::from_slice(request.body())?;
-    let subscription = |data: SubscriptionData| {
-        let version =
-            data.sub_version.as_i64().or_else(|| data.sub_version.as_str()?.parse().ok()).unwrap_or(0);
-        let filter = Filter::compile(data.expression_type.as_deref(), &data.sub_string.unwrap_or_default());
-        (data.topic, Subscription { version, filter: filter.map(Arc::new) })
-    };
-    let groups = heartbeat.consumer_data_set.into_iter().flatten().map(|consumer| {
-        (
-            consumer.group_name,
-            consumer.subscription_data_set.into_iter().flatten().map(subscription).collect(),
-        )
+pub async fn heartbeat(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let Heartbeat { client_id, consumer_data_set } = serde_json::from_slice(request.body())?;
+    // One bad filter is reported, but does not cost the client its other subscriptions.
+    let mut bad_filter = None;
+    let groups = consumer_data_set.into_iter().flatten().map(|consumer| {
+        let subscriptions = consumer.subscription_data_set.into_iter().flatten().filter_map(|data| {
+            let subscription = data.compile(&connection.broker).map_err(|refusal| bad_filter = Some(refusal));
+            Some((data.topic, subscription.ok()?))
+        });
+        let member = Member {
+            client_id: client_id.clone(),
+            is_broadcast: consumer.message_model.is_some_and(|model| model.is("BROADCASTING", 0)),
+            start_from: match consumer.consume_from_where {
+                Some(from) if from.is("CONSUME_FROM_FIRST_OFFSET", 4) => StartFrom::First,
+                Some(from) if from.is("CONSUME_FROM_TIMESTAMP", 5) => StartFrom::Time,
+                _ => StartFrom::Last,
+            },
+            subscriptions: subscriptions.collect(),
+        };
+        (consumer.group_name, member)
     });
-    connection.session.subscriptions.0.replace(groups.collect());
+    let groups = groups.collect();
+    connection.broker.heartbeat((connection.link, connection.clone()), client_id, groups).await?;
+    bad_filter.map_or(Ok(()), Err)?;
     connection.succeed(request.head, Vec::new());
     Ok(())
 }
 
-pub fn unregister(connection: &Connection, request: &Command<'_>) -> Handled {
+pub async fn unregister(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
     if let Some(group) = request.optional_text("consumerGroup")? {
-        connection.session.subscriptions.0.borrow_mut().remove(group);
+        connection.broker.leave_group(connection.link, group.into()).await?;
     }
     connection.succeed(request.head, Vec::new());
+    Ok(())
+}
+
+pub fn check_filter(connection: &Connection, request: &Command<'_>) -> Handled {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Body {
+        subscription_data: SubscriptionData,
+    }
+    serde_json::from_slice::<Body>(request.body())?.subscription_data.compile(&connection.broker)?;
+    connection.succeed(request.head, Vec::new());
+    Ok(())
+}
+
+pub async fn members(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let (_turn, group) = (connection.bulk_turn().await?, request.text("consumerGroup")?);
+    let roster = connection.broker.roster(group);
+    let peers = roster.peers_of(connection.link);
+    if peers.is_empty() {
+        return Err(Fault::new(response::SYSTEM_ERROR, format!("no member of group {group:.255} is online")));
+    }
+    connection.succeed(request.head, json!({"consumerIdList": peers}).to_string().into());
+    Ok(())
+}
+
+pub async fn assignment(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Body {
+        topic: String,
+        consumer_group: String,
+        client_id: String,
+        strategy_name: Option<String>,
+    }
+    let Body { topic, consumer_group, client_id, strategy_name } = serde_json::from_slice(request.body())?;
+    let strategy =
+        if strategy_name.as_deref() == Some("AVG_BY_CIRCLE") { Strategy::Dealt } else { Strategy::Runs };
+    let _turn = connection.bulk_turn().await?;
+    let (mode, queues) = match connection.broker.assignment(&consumer_group, &topic, &client_id, strategy) {
+        Assignment::PopAll => ("POP", vec![-1]),
+        Assignment::Pull(queues) => ("PULL", queues.into_iter().map(i64::from).collect()),
+    };
+    let assign = |queue| json!({"messageQueue": MessageQueue::here(connection, &topic, queue), "mode": mode});
+    let assignments: Vec<_> = queues.into_iter().map(assign).collect();
+    connection.succeed(request.head, json!({"messageQueueAssignments": assignments}).to_string().into());
+    Ok(())
+}
+
+pub async fn lock(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Body {
+        consumer_group: String,
+        client_id: String,
+        mq_set: Option<Vec<MessageQueue>>,
+    }
+    let Body { consumer_group, client_id, mq_set } = serde_json::from_slice(request.body())?;
+    let asked = mq_set.unwrap_or_default();
+    let queues: Vec<_> =
+        asked.iter().map(|queue| (&*queue.topic, queue.queue_id.try_into().unwrap_or(u32::MAX))).collect();
+    if request.head.code == request::UNLOCK {
+        connection.broker.unlock(&consumer_group, &client_id, &queues).await;
+        connection.succeed(request.head, Vec::new());
+    } else {
+        let outcomes = connection.broker.lock(&consumer_group, &client_id, &queues).await?;
+        let held: Vec<_> =
+            asked.iter().zip(outcomes).filter_map(|(queue, is_held)| is_held.then_some(queue)).collect();
+        connection.succeed(request.head, json!({"lockOKMQSet": held}).to_string().into());
+    }
     Ok(())
 }

@@ -1,7 +1,13 @@
 //! From a request code to the broker operation that serves it. Both ports take every request.
 
+mod bodies;
 mod clients;
+mod groups;
+mod notices;
+mod offsets;
+mod pop;
 mod pull;
+mod query;
 mod send;
 mod topics;
 
@@ -18,8 +24,8 @@ type Handled = Result<(), Fault>;
 /// What the handlers remember about a connection.
 #[derive(Default)]
 pub struct Session {
-    subscriptions: clients::Subscriptions,
     parked_sends: send::Parked,
+    calls: notices::Calls,
 }
 
 /// Never waits, so that no request holds up the next.
@@ -27,23 +33,56 @@ pub struct Session {
 pub fn dispatch(connection: &Rc<Connection>, command: Command<'_>) {
     let head = command.head;
     let handled = match head.code {
-        // The broker makes no request that has a reply.
-        _ if head.is_reply() => Ok(()),
+        _ if head.is_reply() => return connection.session.calls.answered(head),
         request::SEND | request::SEND_COMPACT | request::SEND_BATCH => send::send(connection, command),
-        request::PULL | request::LITE_PULL => in_task(connection, command, pull::pull),
-        request::MIN_OFFSET | request::MAX_OFFSET => in_task(connection, command, pull::bound),
-        request::UPDATE_TOPIC => in_task(connection, command, topics::update),
-        request::ROUTE => topics::route(connection, &command),
-        request::CLUSTER_INFO => topics::cluster(connection, &command),
-        request::HEARTBEAT => clients::heartbeat(connection, &command),
-        request::UNREGISTER_CLIENT => clients::unregister(connection, &command),
-        code => Err(Fault::new(response::UNKNOWN_REQUEST, format!("request type {code} not supported"))),
+        _ => dispatch_other(connection, command),
     };
     if let Err(fault) = handled {
         connection.refuse(head, fault);
     }
 }
 
+fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled {
+    match request::widen(command.head.code) {
+        request::PULL | request::LITE_PULL => in_task(connection, command, pull::pull),
+        request::POP => in_task(connection, command, pop::pop),
+        request::ACK => in_task(connection, command, pop::acknowledge),
+        request::BATCH_ACK => in_task(connection, command, pop::acknowledge_batch),
+        request::CHANGE_INVISIBLE => in_task(connection, command, pop::change_invisible),
+        request::SEND_BACK => in_task(connection, command, send::send_back),
+        request::REPLY | request::REPLY_COMPACT => in_task(connection, command, send::reply),
+
+        request::QUERY_OFFSET => in_task(connection, command, offsets::query),
+        request::COMMIT_OFFSET => in_task(connection, command, offsets::commit),
+        request::REWIND => in_task(connection, command, offsets::rewind),
+        request::MIN_OFFSET | request::MAX_OFFSET => in_task(connection, command, query::bound),
+        request::OFFSET_AT_TIME => in_task(connection, command, query::offset_at_time),
+        request::EARLIEST_TIME => in_task(connection, command, query::earliest_time),
+        request::VIEW_MESSAGE => in_task(connection, command, query::by_position),
+        request::QUERY_BY_KEY => in_task(connection, command, query::by_key),
+
+        request::HEARTBEAT => in_task(connection, command, clients::heartbeat),
+        request::UNREGISTER_CLIENT => in_task(connection, command, clients::unregister),
+        request::MEMBERS => in_task(connection, command, clients::members),
+        request::ASSIGNMENT => in_task(connection, command, clients::assignment),
+        request::CHECK_FILTER => clients::check_filter(connection, &command),
+        request::LOCK | request::UNLOCK => in_task(connection, command, clients::lock),
+
+        request::ROUTE => topics::route(connection, &command),
+        request::CLUSTER_INFO => topics::cluster(connection, &command),
+        request::UPDATE_TOPIC => in_task(connection, command, topics::update),
+        request::DELETE_TOPIC | request::DELETE_ROUTE => in_task(connection, command, topics::delete),
+        request::UPDATE_GROUP => in_task(connection, command, groups::update),
+        request::GROUP_SETTINGS => groups::settings(connection, &command),
+        request::DELETE_GROUP => in_task(connection, command, groups::delete),
+        request::SET_CONSUME_MODE => in_task(connection, command, groups::set_mode),
+        request::REDRIVE => in_task(connection, command, groups::redrive),
+        request::GROUP_REPORT => in_task(connection, command, groups::report),
+        code => Err(Fault::new(response::UNKNOWN_REQUEST, format!("request type {code} not supported"))),
+    }
+}
+
+/// Tasks start in the order of their requests.
 fn in_task(
     connection: &Rc<Connection>,
     command: Command<'_>,

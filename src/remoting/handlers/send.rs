@@ -1,19 +1,20 @@
-//! Sends: single and batched, with long field names or with letters.
+//! Sends, with long field names or with letters: single, batched, sent back, and in reply.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::Handled;
-use crate::broker::{AUTO_CREATE_TEMPLATE, Acknowledge, Reason, Receipt, Refusal, Topic};
+use super::{Handled, in_task};
+use crate::broker::{Acknowledge, Failure, Reason, Receipt, Refusal, Topic, names};
 use crate::remoting::codec::batch::Item;
 use crate::remoting::codec::codes::response;
-use crate::remoting::codec::{BadField, Command, Encoding, Head, offset_id, parse_number};
+use crate::remoting::codec::{BadField, Command, Encoding, Head, parse_number};
 use crate::remoting::connection::Connection;
 use crate::remoting::fault::Fault;
 use crate::store::message::{MAX_BODY, Message};
-use crate::store::properties::Properties;
+use crate::store::properties::{Properties, UNIQUE_KEY};
+use crate::store::{Position, offset_id};
 
 /// Sends that wait, in order, for their topic to be created.
 #[derive(Default)]
@@ -30,6 +31,7 @@ struct Fields<'a> {
     user_flag: i32,
     properties: &'a [u8],
     reconsumed: u32,
+    retry_limit: &'a [u8],
     is_batch: bool,
 }
 
@@ -51,6 +53,7 @@ impl<'a> Fields<'a> {
                 b"h" | b"flag" => fields.user_flag = number("flag", value)?,
                 b"i" | b"properties" => fields.properties = value,
                 b"j" | b"reconsumeTimes" => fields.reconsumed = number("reconsumeTimes", value)?,
+                b"l" | b"maxReconsumeTimes" => fields.retry_limit = value,
                 // C++ writes its booleans as numbers.
                 b"m" | b"batch" => fields.is_batch = value == b"1" || value.eq_ignore_ascii_case(b"true"),
                 _ => {}
@@ -58,11 +61,30 @@ impl<'a> Fields<'a> {
         }
         Ok(fields)
     }
+
+    #[inline]
+    fn message(&self, connection: &Connection, body: &'a [u8]) -> Message<'a> {
+        Message {
+            topic: self.topic,
+            user_flag: self.user_flag as u32,
+            system_flags: self.system_flags as u32,
+            born_at: self.born_at as u64,
+            born_host: connection.peer(),
+            store_host: connection.broker_address,
+            reconsumed: self.reconsumed,
+            body,
+            properties: Properties(self.properties),
+            ..Message::default()
+        }
+    }
 }
 
 #[inline]
 pub fn send(connection: &Rc<Connection>, request: Command<'_>) -> Handled {
     let fields = Fields::read(&request)?;
+    if names::is_retry(fields.topic) {
+        return in_task(connection, request, send_to_retry);
+    }
     // Once one send is parked, later ones must not overtake it, even if the topic has appeared.
     if !connection.session.parked_sends.0.borrow().contains_key(fields.topic) {
         match connection.broker.topic(fields.topic) {
@@ -71,8 +93,8 @@ pub fn send(connection: &Rc<Connection>, request: Command<'_>) -> Handled {
             Err(_) => {}
         }
     }
-    let queues =
-        parse_number(fields.template_queues).filter(|_| fields.template == AUTO_CREATE_TEMPLATE.as_bytes());
+    let queues = parse_number(fields.template_queues)
+        .filter(|_| fields.template == names::AUTO_CREATE_TEMPLATE.as_bytes());
     park(connection, fields.topic.to_vec(), queues, request)
 }
 
@@ -94,7 +116,7 @@ async fn create_and_send(connection: Rc<Connection>, topic: Vec<u8>, queues: Opt
     for request in parked.into_iter().flatten() {
         let send = || {
             created.clone()?;
-            send_to(&connection, &*connection.broker.topic(&topic)?, &Fields::read(&request)?, &request)
+            send_to(&connection, &**connection.broker.topic(&topic)?, &Fields::read(&request)?, &request)
         };
         if let Err(fault) = send() {
             connection.refuse(request.head, fault);
@@ -111,17 +133,7 @@ fn send_to(
     request: &Command<'_>,
 ) -> Handled {
     let queue = u32::try_from(fields.queue.ok_or(BadField::Missing("queueId"))?).ok();
-    let message = Message {
-        user_flag: fields.user_flag as u32,
-        system_flags: fields.system_flags as u32,
-        born_at: fields.born_at as u64,
-        born_host: connection.peer(),
-        store_host: connection.broker_address,
-        reconsumed: fields.reconsumed,
-        body: request.body(),
-        properties: Properties(fields.properties),
-        ..Message::default()
-    };
+    let message = fields.message(connection, request.body());
     let messages: &[_] = if fields.is_batch { &unpack(message)? } else { &[message] };
     Ok(connection.broker.send(topic, queue, messages, connection.clone(), pack(request.head))?)
 }
@@ -139,6 +151,49 @@ fn unpack(batch: Message<'_>) -> Result<Vec<Message<'_>>, Fault> {
         messages.push(Message { user_flag, body, properties, ..batch });
     }
     Ok(messages)
+}
+
+pub async fn send_back(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let failure = Failure {
+        level: request.optional_number("delayLevel")?.unwrap_or(0),
+        retry_limit: request.field("maxReconsumeTimes").and_then(parse_number),
+    };
+    // It reads a whole message, and so is as heavy as a pull.
+    let (position, _turn) =
+        (Position(request.number::<i64>("offset")? as u64), connection.bulk_turn().await?);
+    connection.broker.send_back(request.text("group")?, position, failure).await?;
+    connection.succeed(request.head, Vec::new());
+    Ok(())
+}
+
+/// What clients do when a send-back fails, and when an orderly consumer gives up.
+async fn send_to_retry(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let fields = Fields::read(request)?;
+    if fields.is_batch {
+        return Err(Fault::new(response::BAD_MESSAGE, "a retry topic takes no batches"));
+    }
+    let (message, topic) =
+        (fields.message(connection, request.body()), String::from_utf8_lossy(fields.topic));
+    let level = message.properties.get("DELAY").and_then(parse_number).unwrap_or(0);
+    let failure = Failure { level, retry_limit: parse_number(fields.retry_limit) };
+    connection
+        .broker
+        .send_to_retry(names::group_of_retry(&topic).unwrap_or_default(), message, failure)
+        .await?;
+    // The message has no place in a queue until it is due.
+    let unique_key = message.properties.get(UNIQUE_KEY).unwrap_or_default();
+    connection.acknowledge(
+        pack(request.head),
+        Ok(Receipt { queue: 0, first_offset: 0, positions: &[Position(0)], unique_key }),
+    );
+    Ok(())
+}
+
+pub async fn reply(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let fields = Fields::read(request)?;
+    connection.broker.topic(fields.topic)?;
+    connection.broker.reply(fields.message(connection, request.body())).await?;
+    send_to(connection, &**connection.broker.topic(fields.topic)?, &fields, request)
 }
 
 /// All that a reply needs of its request fits in the send's tag.

@@ -1,4 +1,4 @@
-//! Routes, the cluster's make-up, and creating topics.
+//! Routes, the cluster's make-up, and administering topics.
 
 use std::rc::Rc;
 
@@ -72,6 +72,12 @@ pub async fn update(connection: &Rc<Connection>, request: &Command<'_>) -> Handl
         permission: Permission(request.number("perm")?),
     };
     connection.broker.put_topic(request.optional_text("topic")?.unwrap_or_default(), settings).await?;
+    connection.succeed(request.head, Vec::new());
+    Ok(())
+}
+
+pub async fn delete(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    connection.broker.delete_topic(request.text("topic")?).await?;
     connection.succeed(request.head, Vec::new());
     Ok(())
 }

@@ -1,11 +1,13 @@
 //! What topics, groups and brokers may be called.
 
-use super::{Reason, Refusal};
+use crate::broker::{Reason, Refusal};
 
 /// Producers borrow the route of this topic for one that does not exist yet.
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
-pub const RETRY_PREFIX: &str = "%RETRY%";
-pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+/// Clients send their traces here.
+pub const TRACES: &str = "RMQ_SYS_TRACE_TOPIC";
+const RETRY_PREFIX: &str = "%RETRY%";
+const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
 /// RocketMQ keeps its own state under these, and its tools would misread anything else there.
 const RESERVED: [&str; 7] = [
@@ -20,6 +22,38 @@ const RESERVED: [&str; 7] = [
 
 pub fn is_reserved(topic: &str) -> bool {
     RESERVED.contains(&topic) || topic.starts_with("rmq_sys_")
+}
+
+pub fn retry_topic(group: &str) -> String {
+    format!("{RETRY_PREFIX}{group}")
+}
+
+pub fn dead_letter_topic(group: &str) -> String {
+    format!("{DEAD_LETTER_PREFIX}{group}")
+}
+
+pub fn reply_topic(cluster: &str) -> String {
+    format!("{cluster}_REPLY_TOPIC")
+}
+
+#[inline]
+pub fn is_retry(topic: &[u8]) -> bool {
+    topic.starts_with(RETRY_PREFIX.as_bytes())
+}
+
+pub fn group_of_retry(topic: &str) -> Option<&str> {
+    topic.strip_prefix(RETRY_PREFIX)
+}
+
+/// A group's dead-letter topic for its retry topic, and the other way round.
+pub fn twin_of(topic: &str) -> Option<String> {
+    group_of_retry(topic)
+        .map(dead_letter_topic)
+        .or_else(|| topic.strip_prefix(DEAD_LETTER_PREFIX).map(retry_topic))
+}
+
+pub fn check_group(name: &str) -> Result<(), Refusal> {
+    check("a group name", name, 255 - RETRY_PREFIX.len(), "%|_-")
 }
 
 pub fn check_topic(name: &str) -> Result<(), Refusal> {

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Reason, Refusal};
-use crate::store::{QueueKey, ShardId, TopicId};
+use crate::broker::{Reason, Refusal};
+use crate::runtime::Millis;
+use crate::store::{MAX_SHARDS, QueueKey, ShardId, TopicId};
 
 pub const MAX_QUEUES: u32 = 1 << 20;
 
@@ -54,8 +55,7 @@ impl TopicSettings {
 pub struct Topic {
     pub id: TopicId,
     pub name: String,
-    /// Counts the changes to this topic, so that a core can tell a late copy from a new one.
-    pub(super) revision: u64,
+    pub created_at: Millis,
     pub settings: TopicSettings,
     /// The shard of each queue that the topic has ever had.
     pub(super) placement: Vec<ShardId>,
@@ -70,7 +70,7 @@ pub struct Place {
 
 impl Topic {
     #[inline]
-    pub(super) fn require(&self, wanted: Permission) -> Result<(), Refusal> {
+    pub(in crate::broker) fn require(&self, wanted: Permission) -> Result<(), Refusal> {
         if self.settings.permission.0 & wanted.0 == wanted.0 {
             return Ok(());
         }
@@ -80,9 +80,31 @@ impl Topic {
             .because(format!("topic {} cannot be {verb}: its permission is {has}", self.name)))
     }
 
+    /// Finds a queue even if the topic has since been given fewer.
+    pub(in crate::broker) fn any_queue(&self, queue: u32) -> Result<Place, Refusal> {
+        self.place(queue, self.placement.len() as u32)
+    }
+
+    pub(in crate::broker) fn first_queue(&self) -> Place {
+        self.any_queue(0).expect("a topic has a queue")
+    }
+
+    pub(in crate::broker) fn readable_queues(&self) -> impl Iterator<Item = Place> {
+        (0..self.settings.read_queues).filter_map(|queue| self.any_queue(queue).ok())
+    }
+
+    /// The first queue on each shard that has any.
+    pub(in crate::broker) fn one_queue_a_shard(&self) -> Vec<Place> {
+        let mut is_seen = [false; MAX_SHARDS];
+        let firsts = (0..)
+            .zip(&self.placement)
+            .filter(|&(_, &shard)| !std::mem::replace(&mut is_seen[usize::from(shard)], true));
+        firsts.map(|(queue, &shard)| Place { shard, key: QueueKey { topic: self.id, queue } }).collect()
+    }
+
     /// Finds `queue` among the first `count`.
     #[inline]
-    pub(super) fn place(&self, queue: u32, count: u32) -> Result<Place, Refusal> {
+    pub(in crate::broker) fn place(&self, queue: u32, count: u32) -> Result<Place, Refusal> {
         match self.placement.get(queue as usize).filter(|_| queue < count) {
             Some(&shard) => Ok(Place { shard, key: QueueKey { topic: self.id, queue } }),
             None => Err(Reason::BadParameter

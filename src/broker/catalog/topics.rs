@@ -1,0 +1,110 @@
+//! Finding, creating and deleting topics.
+
+use std::cell::Ref;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Catalog, Edit, Permission, Topic, TopicSettings, names};
+use crate::broker::{Broker, Reason, Refusal};
+use crate::store::{MAX_SHARDS, ShardId, TopicId};
+
+const MAX_AUTO_CREATED_QUEUES: u32 = 8;
+
+impl Broker {
+    /// Let go of the result before the next `await`.
+    #[inline]
+    pub fn topic(&self, name: impl AsRef<[u8]>) -> Result<Ref<'_, Arc<Topic>>, Refusal> {
+        let name = name.as_ref();
+        Ref::filter_map(self.catalog.borrow(), |catalog| catalog.topic(name)).map_err(|_| {
+            let name = String::from_utf8_lossy(name);
+            let missing = || Reason::NoTopic.because(format!("there is no topic {name}"));
+            names::check_topic(&name).err().unwrap_or_else(missing)
+        })
+    }
+
+    /// What a route to `name` says.
+    pub fn route(&self, name: &str) -> Option<TopicSettings> {
+        if name == names::AUTO_CREATE_TEMPLATE && self.config.auto_create_topics {
+            let template = TopicSettings::with_queues(MAX_AUTO_CREATED_QUEUES);
+            return Some(TopicSettings { permission: Permission::ALL, ..template });
+        }
+        self.catalog.borrow().topic(name).map(|topic| topic.settings.clone())
+    }
+
+    /// Creates or updates a topic. It is durable, and known on every core, when this returns.
+    pub async fn put_topic(self: &Rc<Self>, name: &str, settings: TopicSettings) -> Result<(), Refusal> {
+        names::check_topic(name)?;
+        settings.check()?;
+        if names::is_reserved(name) {
+            return Err(Reason::BadParameter.because(format!("the topic name {name} is reserved")));
+        }
+        let name = name.to_owned();
+        self.edit_catalog(move |broker, catalog| {
+            let is_news = catalog.topic(&name).is_none_or(|topic| topic.settings != settings);
+            is_news.then(|| broker.revise_topic(catalog, name, settings))
+        })
+        .await;
+        Ok(())
+    }
+
+    /// Creates the topic that a producer is sending to, with up to the `queues` that it asks for.
+    pub async fn auto_create_topic(self: &Rc<Self>, name: &str, queues: Option<u32>) -> Result<(), Refusal> {
+        if names::is_reserved(name) {
+            return Err(
+                Reason::NoPermission.because(format!("the topic {name} is reserved and takes no sends"))
+            );
+        }
+        let queues = queues.filter(|_| self.config.auto_create_topics).ok_or_else(|| {
+            Reason::NoTopic.because(format!("there is no topic {name}, and it is not created automatically"))
+        })?;
+        self.ensure_topic(name, queues.clamp(1, MAX_AUTO_CREATED_QUEUES)).await.map(drop)
+    }
+
+    /// Finds a topic whose name is known to be sound, creating it if need be.
+    pub(in crate::broker) async fn ensure_topic(
+        self: &Rc<Self>,
+        name: &str,
+        queues: u32,
+    ) -> Result<Arc<Topic>, Refusal> {
+        if self.catalog.borrow().topic(name).is_none() {
+            let name = name.to_owned();
+            self.edit_catalog(move |broker, catalog| {
+                let is_missing = catalog.topic(&name).is_none();
+                is_missing.then(|| broker.revise_topic(catalog, name, TopicSettings::with_queues(queues)))
+            })
+            .await;
+        }
+        Ok(self.topic(name)?.clone())
+    }
+
+    /// Its messages, keys and offsets go with it. Deleting what is not there succeeds.
+    pub async fn delete_topic(self: &Rc<Self>, name: &str) -> Result<(), Refusal> {
+        names::check_topic(name)?;
+        let name = name.to_owned();
+        self.edit_catalog(move |_, catalog| {
+            catalog.topic(&name).map(|_| Edit::Delete { topics: vec![name], group: None })
+        })
+        .await;
+        Ok(())
+    }
+
+    fn revise_topic(&self, catalog: &Catalog, name: String, settings: TopicSettings) -> Edit {
+        let (id, created_at, mut placement) = match catalog.topic(&name) {
+            Some(topic) => (topic.id, topic.created_at, topic.placement.clone()),
+            None => {
+                // A group's retries and dead letters share a shard, so that moving between them is atomic.
+                let twin = names::twin_of(&name).and_then(|twin| catalog.topic(twin));
+                (
+                    TopicId(catalog.next_id),
+                    self.host.now(),
+                    twin.map(|twin| twin.placement[0]).into_iter().collect(),
+                )
+            }
+        };
+        // One busy log a core gathers the largest commits, so shards beyond that get no new queues.
+        let shards = self.outbox.cores().min(MAX_SHARDS);
+        let added = (settings.queues() as usize).saturating_sub(placement.len());
+        placement.extend((catalog.queues_placed..).take(added).map(|turn| (turn % shards) as ShardId));
+        Edit::PutTopic(Arc::new(Topic { id, name, created_at, settings, placement }))
+    }
+}

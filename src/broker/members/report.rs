@@ -1,0 +1,66 @@
+//! What an operator needs to see why a group is not consuming as expected.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::broker::catalog::names;
+use crate::broker::ledger::Seat;
+use crate::broker::shard::Shard;
+use crate::broker::{Broker, Refusal};
+use crate::store::QueueKey;
+
+/// Clients rebalance at least every 20 s, so a queue is not called unread sooner after a change.
+const SETTLING: Duration = Duration::from_secs(25);
+const MAX_QUEUES_NAMED: usize = 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GroupReport {
+    /// Each member's client id, and its filter for each topic.
+    pub members: Vec<(String, BTreeMap<String, String>)>,
+    pub warnings: Vec<String>,
+}
+
+impl Broker {
+    pub async fn report(self: &Rc<Self>, name: &str) -> Result<GroupReport, Refusal> {
+        let (group, roster) = (self.group(name)?, self.roster(name));
+        let mut warnings: Vec<_> = roster.warnings().into_iter().collect();
+        let has_settled = self.host.uptime() >= roster.changed_at + SETTLING;
+        for (topic, _) in roster.filters.iter().filter(|(_, filters)| has_settled && !filters.is_empty()) {
+            let Ok(topic) = self.topic(topic).map(|topic| topic.clone()) else { continue };
+            let id = group.id;
+            let find = async move |shard: &Shard, mut queues: Vec<QueueKey>| {
+                queues
+                    .retain(|&queue| !shard.readers.is_read(Seat { group: id, queue }, shard.host.uptime()));
+                queues
+            };
+            let mut unread: Vec<_> = self
+                .on_shards_of(topic.readable_queues(), find)
+                .await
+                .iter()
+                .flatten()
+                .map(|it| it.queue)
+                .collect();
+            if !unread.is_empty() && !group.popped_topics.contains(&topic.name) {
+                unread.sort_unstable();
+                let (count, named) = (unread.len(), &unread[..unread.len().min(MAX_QUEUES_NAMED)]);
+                warnings
+                    .push(format!("no member is reading {count} of the queues of {}: {named:?}", topic.name));
+            }
+        }
+        if let shelved @ 1.. = self.shelved(&group).await {
+            let retry_topic = names::retry_topic(name);
+            warnings.push(format!(
+                "{shelved} messages are set aside until the reader of {retry_topic} wants them"
+            ));
+        }
+        let members = roster.members.iter().map(|(_, member)| {
+            let filters =
+                member.subscriptions.iter().map(|(topic, it)| (topic.clone(), it.filter.expression.clone()));
+            (member.client_id.clone(), filters.collect())
+        });
+        Ok(GroupReport { members: members.collect(), warnings })
+    }
+}

@@ -1,0 +1,308 @@
+//! One attempt of a pop at one shard: first what has come back, then what is new.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::broker::catalog::{Group, Topic};
+use crate::broker::cursor::{Cursor, Grant, Lease};
+use crate::broker::ledger::{Change, Seat};
+use crate::broker::members::StartFrom;
+use crate::broker::offsets::Start;
+use crate::broker::pull::MAX_ROOM;
+use crate::broker::scan::{Room, Verdict, Wants};
+use crate::broker::shard::Shard;
+use crate::broker::{Broker, Refusal, retry};
+use crate::runtime::Millis;
+use crate::store::message::Message;
+use crate::store::properties::Properties;
+use crate::store::{self, ShardId};
+
+/// With this many out, a queue lends no new message until some are acknowledged.
+const MAX_LEASES: usize = 100_000;
+/// On its last delivery, the Java consumer acknowledges a message that fails if it is four hours old.
+/// One that could be that old by the end of its lease is buried a delivery early instead.
+const DROPPED_BY_CLIENT_AT: Millis = 4 * 3600 * 1000;
+const FIRST_POP_TIME: &str = "1ST_POP_TIME";
+/// How soon a pop looks again at an ordered queue whose next message is for another member.
+const RECHECK: Millis = 1000;
+
+#[derive(Clone)]
+pub(super) struct Claim {
+    pub topic: Arc<Topic>,
+    pub group: Arc<Group>,
+    pub queue: Option<u32>,
+    pub wants: Wants,
+    /// Of the pop's own filter.
+    pub fingerprint: u64,
+    pub max_messages: usize,
+    pub invisible: Millis,
+    pub starts_at_first: bool,
+    pub ordered_attempt: Option<u64>,
+    /// Where the pop waits.
+    pub core: usize,
+}
+
+impl Claim {
+    pub fn shards(&self) -> Result<Vec<ShardId>, Refusal> {
+        Ok(match self.queue {
+            Some(queue) => vec![self.topic.place(queue, self.topic.settings.read_queues)?.shard],
+            None => self.topic.one_queue_a_shard().iter().map(|place| place.shard).collect(),
+        })
+    }
+
+    fn is_exhausted(&self, lease: &Lease, message: &Message<'_>, now: Millis) -> bool {
+        let limit = self.group.settings.retry_limit;
+        let could_be_dropped = now + self.invisible >= message.born_at.saturating_add(DROPPED_BY_CLIENT_AT);
+        lease.deliveries > limit || (lease.deliveries == limit && limit > 0 && could_be_dropped)
+    }
+}
+
+pub(super) struct Loan {
+    pub records: Vec<u8>,
+    pub remaining: u64,
+    /// When it is worth trying again without being called. Zero is at once.
+    pub retry_at: Millis,
+}
+
+/// A loan in the making.
+struct Lending<'a> {
+    broker: &'a Rc<Broker>,
+    shard: &'a Shard,
+    claim: &'a Claim,
+    token: Millis,
+    messages_left: usize,
+    loan: Loan,
+    /// Other pops may now find, or be due, something else.
+    has_changed: bool,
+}
+
+impl Broker {
+    /// The leases are committed when this returns.
+    pub(super) async fn lend(
+        self: &Rc<Self>,
+        shard: &Rc<Shard>,
+        claim: &Claim,
+        token: Millis,
+    ) -> Result<Loan, Refusal> {
+        let (topic, group) = (claim.topic.id, claim.group.id);
+        self.note_interest(shard, topic, group, claim.core);
+        // Starting anywhere keeps a deep queue from starving the rest.
+        let queues = claim.queue.map_or(0..claim.topic.settings.read_queues, |queue| queue..queue + 1);
+        let first = queues.start + (self.host.random() % queues.len().max(1) as u64) as u32;
+        let places = (first..queues.end)
+            .chain(queues.start..first)
+            .filter_map(|queue| claim.topic.any_queue(queue).ok());
+
+        let loan = Loan { records: Vec::new(), remaining: 0, retry_at: Millis::MAX };
+        let mut lending = Lending {
+            broker: self,
+            shard,
+            claim,
+            token,
+            messages_left: claim.max_messages,
+            loan,
+            has_changed: false,
+        };
+        let mut outcome = Ok(());
+        for place in places.filter(|place| self.is_shard(place.shard, shard)) {
+            let seat = Seat { group, queue: place.key };
+            if shard.store.bounds(place.key).is_empty() {
+                continue;
+            } else if !shard.counter.busy.borrow_mut().insert(seat) {
+                lending.retry_by(token + 1);
+                continue;
+            }
+            outcome = lending.lend_from(seat).await;
+            shard.counter.busy.borrow_mut().remove(&seat);
+            if outcome.is_err() || lending.room().messages == 0 {
+                break;
+            }
+        }
+        if lending.has_changed {
+            self.call_waiting(shard, topic, group);
+            self.note_interest(shard, topic, group, claim.core);
+            shard.store.commit().await;
+        }
+        // What has been leased must be delivered. The fault will show again when nothing else is left.
+        if lending.loan.records.is_empty() { outcome.map(|()| lending.loan) } else { Ok(lending.loan) }
+    }
+}
+
+impl Shard {
+    fn with_cursor<T>(&self, seat: Seat, read: impl FnOnce(&Cursor) -> T) -> Option<T> {
+        self.store.ledger().cursors.get(&seat).map(read)
+    }
+
+    /// Whether a queue lends nothing new until leases end.
+    pub(super) fn is_blocked_by_leases(&self, seat: Seat) -> bool {
+        let limit = |cursor: &Cursor| if cursor.ordered_attempt.is_some() { 1 } else { MAX_LEASES };
+        self.with_cursor(seat, |cursor| cursor.leases.len() >= limit(cursor)).unwrap_or(false)
+    }
+
+    async fn record(&self, queue: store::QueueKey, offset: u64) -> store::Result<Vec<u8>> {
+        let (entries, mut record) = (self.store.locate(queue, offset, 1).await?, Vec::new());
+        self.store.load(&entries, |stored| record.extend_from_slice(stored.bytes)).await.map(|()| record)
+    }
+}
+
+impl Lending<'_> {
+    fn room(&self) -> Room {
+        let bytes = MAX_ROOM.bytes.saturating_sub(self.loan.records.len());
+        Room { messages: if bytes == 0 { 0 } else { self.messages_left }, bytes }
+    }
+
+    fn retry_by(&mut self, time: Millis) {
+        self.loan.retry_at = self.loan.retry_at.min(time);
+    }
+
+    fn write(&mut self, change: Change) {
+        self.shard.store.change(change);
+        self.has_changed = true;
+    }
+
+    fn grant(&self, next: u64) -> Grant {
+        let (token, ordered_attempt) = (self.token, self.claim.ordered_attempt);
+        Grant { token, until: token + self.claim.invisible, ordered_attempt, next, ..Grant::default() }
+    }
+
+    async fn lend_from(&mut self, seat: Seat) -> Result<(), Refusal> {
+        self.shard.write_gathered_if_for(seat);
+        if self.shard.with_cursor(seat, |cursor| !cursor.leases.is_empty()) == Some(true) {
+            self.lend_again(seat).await?;
+        }
+        let is_ordered = self.claim.ordered_attempt.is_some();
+        let (out, expiry) = self
+            .shard
+            .with_cursor(seat, |cursor| (cursor.leases.len(), cursor.next_expiry()))
+            .unwrap_or_default();
+        if out < if is_ordered { 1 } else { MAX_LEASES } {
+            self.lend_new(seat, is_ordered).await?;
+        }
+        if let Some(expiry) = expiry.filter(|_| !is_ordered) {
+            self.retry_by(expiry + 1);
+        }
+        Ok(())
+    }
+
+    /// The leases that this pop may take over, and whether it repeats the delivery that made them.
+    fn returned(&mut self, seat: Seat) -> (Vec<(u64, Option<u64>)>, bool) {
+        let (ledger, limit, now) = (self.shard.store.ledger(), self.room().messages, self.token);
+        let cursor = &ledger.cursors[&seat];
+        let Some(attempt) = self.claim.ordered_attempt else {
+            let searched = self.shard.counter.searched.borrow().get(&(seat, self.claim.fingerprint)).copied();
+            let left = cursor.left_since(searched.unwrap_or(0)).map(|(turn, offset)| (offset, Some(turn)));
+            return (
+                cursor.expired(now).map(|offset| (offset, None)).chain(left).take(limit).collect(),
+                false,
+            );
+        };
+        let is_repeat = attempt != 0 && cursor.ordered_attempt == Some(attempt);
+        let held_until =
+            cursor.leases.values().filter(|lease| !Cursor::is_left(lease)).map(|lease| lease.until).max();
+        if let Some(until) = held_until.filter(|&until| until >= now && !is_repeat) {
+            self.loan.retry_at = self.loan.retry_at.min(until + 1);
+            return (Vec::new(), false);
+        }
+        (cursor.leases.keys().map(|&offset| (offset, None)).take(limit).collect(), is_repeat)
+    }
+
+    async fn lend_again(&mut self, seat: Seat) -> Result<(), Refusal> {
+        let ((returned, is_repeat), shard) = (self.returned(seat), self.shard);
+        for (offset, turn_after) in returned {
+            let lease_now = || {
+                shard.with_cursor(seat, |cursor| Some((*cursor.leases.get(&offset)?, cursor.next))).flatten()
+            };
+            let (before, record) = (lease_now(), shard.record(seat.queue, offset).await?);
+            // It may have been acknowledged, extended or rewound during the read.
+            let unchanged = before.filter(|_| before == lease_now()).zip(Message::decode(&mut &record[..]));
+            let Some(((lease, next), message)) = unchanged else { continue };
+            let reconsumed =
+                message.reconsumed.saturating_add(lease.deliveries.saturating_sub(is_repeat.into()));
+            let message = Message { reconsumed, ..message };
+
+            match self.claim.wants.judge(&message) {
+                _ if !is_repeat && self.claim.is_exhausted(&lease, &message, self.token) => {
+                    self.broker.bury(&self.claim.group, &[message]).await?;
+                    self.write(Change::Release(seat, vec![offset]));
+                }
+                Verdict::Take => {
+                    let first = Some(lease.first_popped_at)
+                        .filter(|_| lease.deliveries > 0)
+                        .unwrap_or(self.token)
+                        .to_string();
+                    let properties = retry::with_properties(&message, &[(FIRST_POP_TIME, first.as_bytes())]);
+                    Message { properties: Properties(&properties), ..message }.encode(&mut self.loan.records);
+                    self.messages_left -= 1;
+                    self.write(Change::Grant(
+                        seat,
+                        Grant { leased: vec![offset], is_repeat, ..self.grant(next) },
+                    ));
+                }
+                Verdict::SetAside if self.claim.ordered_attempt.is_some() => {
+                    self.retry_by(self.token + RECHECK);
+                    break;
+                }
+                _ if turn_after.is_some() => {}
+                Verdict::SetAside => {
+                    self.write(Change::Grant(seat, Grant { left: vec![offset], ..self.grant(next) }))
+                }
+                Verdict::Skip => self.write(Change::Release(seat, vec![offset])),
+            }
+            shard
+                .counter
+                .searched
+                .borrow_mut()
+                .extend(turn_after.map(|turn| ((seat, self.claim.fingerprint), turn)));
+            self.retry_by(0);
+            if self.room().messages == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn lend_new(&mut self, seat: Seat, is_ordered: bool) -> Result<(), Refusal> {
+        let (shard, claim) = (self.shard, self.claim);
+        let stored = shard.with_cursor(seat, |cursor| cursor.next);
+        let from = match stored {
+            Some(next) => next,
+            None => {
+                let from = if claim.starts_at_first { StartFrom::First } else { StartFrom::Last };
+                let start = Start::of(&claim.group, &claim.topic, seat.queue.queue);
+                shard.starting_offset(seat.queue, start, Some(from)).await?.unwrap_or_default()
+            }
+        };
+        let end = shard.store.bounds(seat.queue).end;
+        if stored.is_some() && from >= end {
+            return Ok(());
+        }
+        let scanned = shard.scan(seat.queue, from..end, self.room(), &claim.wants, is_ordered).await?;
+        if shard.with_cursor(seat, |cursor| cursor.next) != stored {
+            // The group was rewound during the read.
+            self.retry_by(0);
+            return Ok(());
+        }
+
+        let offsets =
+            |records| Message::decode_all(records).map(|message| message.offset).collect::<Vec<_>>();
+        let grant = Grant {
+            leased: offsets(&scanned.taken),
+            left: offsets(&scanned.set_aside),
+            ..self.grant(scanned.next)
+        };
+        self.messages_left -= grant.leased.len();
+        self.loan.remaining += end.saturating_sub(scanned.next);
+        if stored != Some(scanned.next) {
+            self.write(Change::Grant(seat, grant));
+        }
+        if scanned.next < end {
+            self.retry_by(if scanned.is_held_up { self.token + RECHECK } else { 0 });
+        }
+        if self.loan.records.is_empty() {
+            self.loan.records = scanned.taken;
+        } else {
+            self.loan.records.extend_from_slice(&scanned.taken);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,222 @@
+//! Going through a queue for one reader, and deciding what becomes of each message.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::catalog::Group;
+use super::filter::Reach;
+use super::members::{Member, Roster};
+use super::shard::Shard;
+use super::{Broker, Filter, retry};
+use crate::store::message::Message;
+use crate::store::{self, QueueKey};
+
+/// A scan reports its progress after this many messages, so that the client can store it.
+const MAX_EXAMINED: u64 = 1 << 20;
+/// How long a scan may keep the core from its other work.
+const TURN: Duration = Duration::from_micros(500);
+const ENTRIES_AT_ONCE: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Take,
+    /// Only another member wants it.
+    SetAside,
+    Skip,
+}
+
+/// What a reader wants, and what the rest of its group does.
+#[derive(Clone)]
+pub enum Wants {
+    Filters {
+        own: Arc<Filter>,
+        rivals: Vec<Arc<Filter>>,
+    },
+    /// Of the group's retry queue, where each message is judged by the topic that it came from.
+    Retries {
+        reader: Arc<Member>,
+        roster: Arc<Roster>,
+    },
+}
+
+impl Wants {
+    pub fn alone(own: Arc<Filter>) -> Self {
+        Self::Filters { own, rivals: Vec::new() }
+    }
+
+    fn reach(&self) -> Reach {
+        match self {
+            Self::Filters { own, .. } if own.reach() == Reach::Nothing => Reach::Nothing,
+            Self::Filters { own, rivals } => {
+                rivals.iter().map(|rival| rival.reach()).fold(own.reach(), Reach::max)
+            }
+            Self::Retries { roster, .. } => roster
+                .filters
+                .values()
+                .flatten()
+                .map(|filter| filter.reach())
+                .fold(Reach::Properties, Reach::max),
+        }
+    }
+
+    #[inline]
+    fn may_concern(&self, tag_hash: u32) -> bool {
+        match self {
+            Self::Filters { own, rivals } => {
+                own.may_match(tag_hash) || rivals.iter().any(|rival| rival.may_match(tag_hash))
+            }
+            Self::Retries { .. } => true,
+        }
+    }
+
+    #[inline]
+    pub fn judge(&self, message: &Message<'_>) -> Verdict {
+        match self {
+            Self::Filters { own, .. } if own.matches(message) => Verdict::Take,
+            Self::Filters { rivals, .. } if rivals.iter().any(|rival| rival.matches(message)) => {
+                Verdict::SetAside
+            }
+            Self::Filters { .. } => Verdict::Skip,
+            Self::Retries { reader, roster } => {
+                let topic = retry::original_topic(message);
+                let is_for_others = || {
+                    retry::was_set_aside(message) || roster.sharers().any(|other| other.wants(topic, message))
+                };
+                if !reader.wants(topic, message) && is_for_others() {
+                    Verdict::SetAside
+                } else {
+                    Verdict::Take
+                }
+            }
+        }
+    }
+}
+
+impl Broker {
+    /// What a member with the filter `own` wants of `topic`, given those that it shares the queues with.
+    pub(super) fn wants(&self, group: &Group, roster: &Roster, topic: &str, own: Arc<Filter>) -> Wants {
+        let remembered = group
+            .subscriptions
+            .get(topic)
+            .filter(|_| self.is_regrouping(group))
+            .into_iter()
+            .flat_map(|it| &it.filters);
+        let remembered =
+            remembered.filter_map(|(language, expression)| self.filter(*language, expression).ok());
+        let live = roster.filters.get(topic).into_iter().flatten().cloned();
+        let mut rivals: Vec<_> =
+            live.chain(remembered).filter(|rival| rival.fingerprint != own.fingerprint).collect();
+        rivals.sort_unstable_by_key(|rival| rival.fingerprint);
+        rivals.dedup_by_key(|rival| rival.fingerprint);
+        Wants::Filters { own, rivals }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub messages: usize,
+    /// The first message goes whatever its size.
+    pub bytes: usize,
+}
+
+/// How many of the first items fit in `bytes`. The very first always does.
+pub fn count_within(sizes: impl Iterator<Item = usize>, bytes: usize) -> usize {
+    let totals = sizes.scan(0, |total, size| {
+        *total += size;
+        Some(*total)
+    });
+    totals.enumerate().take_while(|&(before, total)| before == 0 || total <= bytes).count()
+}
+
+#[derive(Default)]
+pub struct Scanned {
+    /// After the last message that was dealt with.
+    pub next: u64,
+    /// Messages in RocketMQ's layout, end to end.
+    pub taken: Vec<u8>,
+    pub set_aside: Vec<u8>,
+    /// An ordered scan stopped at a message that is for another member.
+    pub is_held_up: bool,
+}
+
+impl Shard {
+    /// Ends when the room is used up, by what is taken or by what is set aside, or at the end of `offsets`.
+    pub(super) async fn scan(
+        &self,
+        queue: QueueKey,
+        offsets: Range<u64>,
+        mut room: Room,
+        wants: &Wants,
+        is_ordered: bool,
+    ) -> store::Result<Scanned> {
+        let (reach, end) = (wants.reach(), offsets.end.min(offsets.start + MAX_EXAMINED));
+        let (mut scanned, mut is_full) =
+            (Scanned { next: offsets.start, ..Scanned::default() }, room.messages == 0);
+        let mut turn_ends = None;
+        while !is_full && scanned.next < end {
+            if reach > Reach::Nothing
+                && self.host.uptime() > *turn_ends.get_or_insert(self.host.uptime() + TURN)
+            {
+                self.host.pause().await;
+                turn_ends = None;
+            }
+            let (examined, loaded) = match reach {
+                Reach::Nothing => (room.messages, room.messages),
+                Reach::Index => (ENTRIES_AT_ONCE, room.messages),
+                Reach::Properties => (ENTRIES_AT_ONCE / 4, ENTRIES_AT_ONCE),
+                // One compressed body can take milliseconds.
+                Reach::Body => (4, 4),
+            };
+            let mut entries =
+                self.store.locate(queue, scanned.next, examined.min((end - scanned.next) as usize)).await?;
+            if entries.is_empty() {
+                break;
+            }
+
+            // The index decides which are worth reading, and `passed` is how far that takes the scan.
+            let (mut chosen, mut passed, mut bytes) = (Vec::new(), scanned.next, scanned.taken.len());
+            let mut is_enough = false;
+            entries.retain(|entry| {
+                let is_chosen = wants.may_concern(entry.hash);
+                is_enough |= chosen.len() == loaded
+                    || (is_chosen && bytes > 0 && bytes + entry.message_len() > room.bytes);
+                if is_enough {
+                    return false;
+                } else if is_chosen {
+                    chosen.push(passed);
+                    bytes += entry.message_len();
+                }
+                passed += 1;
+                is_chosen
+            });
+            is_full = is_enough && chosen.is_empty();
+            if reach <= Reach::Index {
+                scanned.taken.reserve(bytes - scanned.taken.len());
+            }
+
+            let (mut chosen, mut stopped_at) = (chosen.into_iter(), None);
+            let visit = |stored: store::Stored<'_>| {
+                let Some(offset) = chosen.next().filter(|_| stopped_at.is_none()) else { return };
+                match if reach == Reach::Nothing { Verdict::Take } else { wants.judge(&stored.message()) } {
+                    Verdict::Take => {
+                        scanned.taken.extend_from_slice(stored.bytes);
+                        room.messages -= 1;
+                    }
+                    Verdict::SetAside if is_ordered => {
+                        (scanned.is_held_up, stopped_at) = (true, Some(offset))
+                    }
+                    Verdict::SetAside => scanned.set_aside.extend_from_slice(stored.bytes),
+                    Verdict::Skip => {}
+                }
+                if room.messages == 0 || scanned.set_aside.len() >= room.bytes {
+                    stopped_at = Some(offset + 1);
+                }
+            };
+            self.store.load(&entries, visit).await?;
+            scanned.next = stopped_at.unwrap_or(passed);
+            is_full |= stopped_at.is_some();
+        }
+        Ok(scanned)
+    }
+}

@@ -1,0 +1,90 @@
+//! The requests that the broker makes of a client.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_channel::oneshot;
+use futures_lite::FutureExt;
+
+use super::bodies::offset_table;
+use crate::broker::{Client, names};
+use crate::remoting::codec::codes::{request, response};
+use crate::remoting::codec::{Encoding, Head};
+use crate::remoting::connection::Connection;
+use crate::runtime::LocalFuture;
+use crate::store::message::Message;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The requests whose replies are awaited, each of which is only a code.
+#[derive(Default)]
+pub struct Calls {
+    last_opaque: Cell<i32>,
+    awaited: RefCell<HashMap<i32, oneshot::Sender<i32>>>,
+}
+
+impl Calls {
+    /// Every client reads JSON headers.
+    fn head(&self, code: i32) -> Head {
+        self.last_opaque.update(|opaque| opaque.wrapping_add(1));
+        Head::request(Encoding::Json, code, self.last_opaque.get())
+    }
+
+    pub fn answered(&self, reply: Head) {
+        if let Some(caller) = self.awaited.borrow_mut().remove(&reply.opaque) {
+            let _ = caller.send(reply.code);
+        }
+    }
+}
+
+impl Client for Connection {
+    fn members_changed(&self, group: &str) {
+        let head = self.session.calls.head(request::MEMBERS_CHANGED).one_way();
+        self.request(head, &[], |fields| fields.field("consumerGroup", group));
+    }
+
+    fn rewind(&self, group: &str, topic: &str, offsets: &[(u32, u64)]) {
+        let head = self.session.calls.head(request::REWIND_CLIENT).one_way();
+        self.request(head, &offset_table(self, topic, offsets), |fields| {
+            fields.field("topic", topic).field("group", group).number("timestamp", 0).field("isForce", "true")
+        });
+    }
+
+    fn deliver_reply(self: Rc<Self>, reply: &Message<'_>) -> LocalFuture<'static, bool> {
+        let head = self.session.calls.head(request::DELIVER_REPLY);
+        let is_sent = self.request(head, reply.body, |fields| {
+            fields
+                .field("producerGroup", "CLIENT_INNER_PRODUCER")
+                .field("topic", reply.topic)
+                .field("defaultTopic", names::AUTO_CREATE_TEMPLATE)
+                .number("defaultTopicQueueNums", 1)
+                .number("queueId", 0)
+                .number("sysFlag", reply.system_flags as i32)
+                .number("bornTimestamp", reply.born_at as i64)
+                .number("flag", reply.user_flag as i32)
+                .field("properties", reply.properties.0)
+                .number("reconsumeTimes", reply.reconsumed)
+                .field("unitMode", "false")
+                .field("bornHost", format!("{}:{}", reply.born_host.ip(), reply.born_host.port()))
+                .field("storeHost", format!("{}:{}", reply.store_host.ip(), reply.store_host.port()))
+                .number("storeTimestamp", reply.stored_at)
+        });
+        let (answer, answered) = oneshot::channel();
+        self.session.calls.awaited.borrow_mut().extend(is_sent.then_some((head.opaque, answer)));
+        Box::pin(async move {
+            let give_up = async {
+                self.broker.host.sleep(PATIENCE).await;
+                Err(oneshot::Canceled)
+            };
+            let code = answered.or(give_up).await;
+            self.session.calls.awaited.borrow_mut().remove(&head.opaque);
+            code == Ok(response::SUCCESS)
+        })
+    }
+
+    fn disconnect(&self) {
+        self.close();
+    }
+}
