@@ -76,6 +76,7 @@
             <junit.jupiter.execution.parallel.enabled>true</junit.jupiter.execution.parallel.enabled>
             <junit.jupiter.execution.parallel.config.strategy>fixed</junit.jupiter.execution.parallel.config.strategy>
             <junit.jupiter.execution.parallel.config.fixed.parallelism>20</junit.jupiter.execution.parallel.config.fixed.parallelism>
+            <junit.jupiter.execution.parallel.config.fixed.max-pool-size>20</junit.jupiter.execution.parallel.config.fixed.max-pool-size>
             <rocketmq.client.rebalance.waitInterval>3000</rocketmq.client.rebalance.waitInterval>
           </systemPropertyVariables>
         </configuration>

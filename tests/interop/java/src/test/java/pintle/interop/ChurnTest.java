@@ -2,7 +2,6 @@ package pintle.interop;
 
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
-import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.HashSet;
@@ -41,14 +40,14 @@ class ChurnTest extends GroupFixture {
         churn(true);
         // A new holder may repeat messages, but none may come before its predecessor.
         Set<Integer> seen = new HashSet<>();
-        for (int number : consumedBy("")) {
+        for (int number : Worker.consumed(journal, "")) {
             assertTrue(number < KEYS || seen.contains(number - KEYS), number + " overtook " + (number - KEYS));
             seen.add(number);
         }
     }
 
     private void churn(boolean orderly) throws Exception {
-        Process doomed = Worker.spawn(group, topic, orderly, journal);
+        Process doomed = Worker.spawn(group, topic, orderly, journal, "doomed");
         afterwards(doomed::destroyForcibly);
         Worker.start(member(topic), orderly, journal, "steady");
         sendUntilBusy("doomed");
@@ -58,7 +57,7 @@ class ChurnTest extends GroupFixture {
         Worker.start(member(topic), orderly, journal, "added");
         send(200);
         eventually(List.of(), () -> {
-            Set<Integer> consumed = new HashSet<>(consumedBy(""));
+            Set<Integer> consumed = new HashSet<>(Worker.consumed(journal, ""));
             return IntStream.range(0, sent).filter(number -> !consumed.contains(number)).limit(10).boxed().toList();
         });
         sendUntilBusy("added");
@@ -67,7 +66,7 @@ class ChurnTest extends GroupFixture {
     private void sendUntilBusy(String worker) throws Exception {
         eventually(true, () -> {
             send(KEYS);
-            return consumedBy(worker).size() >= 20;
+            return Worker.consumed(journal, worker).size() >= 20;
         });
     }
 
@@ -75,11 +74,5 @@ class ChurnTest extends GroupFixture {
         for (int i = 0; i < count && sent < MAX_MESSAGES; i++, sent++) {
             PRODUCER.send(message(topic, Integer.toString(sent)), new SelectMessageQueueByHash(), sent % KEYS);
         }
-    }
-
-    private List<Integer> consumedBy(String worker) throws IOException {
-        String text = Files.readString(journal);
-        return text.substring(0, text.lastIndexOf('\n') + 1).lines().filter(line -> line.startsWith(worker))
-                .map(line -> Integer.valueOf(line.split(" ")[1])).toList();
     }
 }

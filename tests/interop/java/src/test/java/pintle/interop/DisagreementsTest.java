@@ -3,16 +3,20 @@ package pintle.interop;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.Set;
 import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Members of one group that differ in filter, topic or nothing at all. Apache loses or strands messages here. */
+/** Members of one group that differ in filter or topic, or share an id. Apache loses or strands messages here. */
 @JsonOnly
 @PintleOnly
 class DisagreementsTest extends GroupFixture {
@@ -85,12 +89,15 @@ class DisagreementsTest extends GroupFixture {
     }
 
     @Test
-    void membersWithOneClientIdLeaveNoQueueUnread() throws Exception {
-        Member member = member(topic);
-        // A JVM shares one connection among clients with the same id, so the twin cannot be a stock consumer.
-        peer(member.clientId()).join(topic);
-        member.start();
-        spread(topic, 2, null, RED);
-        awaitOnce(RED, member);
+    void membersWithOneClientIdReadEverythingOnce(@TempDir Path directory) throws Exception {
+        Path journal = Files.createFile(directory.resolve("journal"));
+        String name = unique("twin");
+        // Within one JVM, clients with the same id would share a connection.
+        afterwards(Worker.spawn(group, topic, false, journal, name)::destroyForcibly);
+        Worker.start(member(topic).with(consumer -> consumer.setInstanceName(name)), false, journal, name);
+        List<Integer> numbers = IntStream.range(0, 40).boxed().toList();
+        spread(topic, 2, null, numbers.stream().map(String::valueOf).toList());
+        eventually(List.of(20L, 20L), () -> List.of(storedOffset(queue(topic, 0)), storedOffset(queue(topic, 1))));
+        assertEquals(numbers, sorted(Worker.consumed(journal, name)));
     }
 }

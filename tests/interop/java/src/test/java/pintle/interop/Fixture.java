@@ -110,6 +110,7 @@ abstract class Fixture {
         DefaultMQProducer producer = new DefaultMQProducer(unique("producers"));
         producer.setNamesrvAddr(NAME_SERVER);
         producer.setInstanceName(RUN);
+        producer.setMqClientApiTimeout((int) TIMEOUT_MILLIS);
         producer.setSendMsgTimeout((int) TIMEOUT_MILLIS);
         // A retry would hide the failure that caused it.
         producer.setRetryTimesWhenSendFailed(0);

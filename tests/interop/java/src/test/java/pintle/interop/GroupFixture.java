@@ -60,6 +60,7 @@ abstract class GroupFixture extends Fixture {
     static <T extends ClientConfig> T separate(T client) {
         client.setNamesrvAddr(NAME_SERVER);
         client.setInstanceName(unique("instance"));
+        client.setMqClientApiTimeout((int) TIMEOUT_MILLIS);
         client.setPollNameServerInterval(1_000);
         client.setPersistConsumerOffsetInterval(500);
         return client;
