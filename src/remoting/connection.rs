@@ -22,6 +22,8 @@ use crate::runtime::net::Stream;
 const MAX_UNREAD_BYTES: usize = 2 << 20;
 /// Large replies that may be in the making at once.
 const MAX_BULK_REPLIES: usize = 8;
+/// Requests that may each be copying a whole message at once.
+const MAX_COPIES: usize = 32;
 /// What the requests that wait for something may hold. It is enough for 50,000 waiting pulls.
 const MAX_WAITING_BYTES: usize = 128 << 20;
 /// A task and its bookkeeping, beyond the bytes of its request.
@@ -38,6 +40,8 @@ pub struct Connection {
     has_output: Bell,
     drained: Event,
     bulk_replies: Semaphore,
+    /// Apart from `bulk_replies`, so that a flood of failures holds up no pull.
+    pub copies: Semaphore,
     waiting_bytes: Cell<usize>,
     is_closed: Cell<bool>,
 }
@@ -54,6 +58,7 @@ impl Connection {
             has_output: Bell::default(),
             drained: Event::new(),
             bulk_replies: Semaphore::new(MAX_BULK_REPLIES),
+            copies: Semaphore::new(MAX_COPIES),
             waiting_bytes: Cell::new(0),
             is_closed: Cell::new(false),
         })

@@ -158,9 +158,8 @@ pub async fn send_back(connection: &Rc<Connection>, request: &Command<'_>) -> Ha
         level: request.optional_number("delayLevel")?.unwrap_or(0),
         retry_limit: request.field("maxReconsumeTimes").and_then(parse_number),
     };
-    // It reads a whole message, and so is as heavy as a pull.
     let (position, _turn) =
-        (Position(request.number::<i64>("offset")? as u64), connection.bulk_turn().await?);
+        (Position(request.number::<i64>("offset")? as u64), connection.copies.acquire().await);
     connection.broker.send_back(request.text("group")?, position, failure).await?;
     connection.succeed(request.head, Vec::new());
     Ok(())

@@ -1,0 +1,9 @@
+//! The rules of delivery, on the real broker with a simulated clock and disk.
+
+mod disagreement;
+mod groups;
+mod pop;
+mod queries;
+mod retries;
+mod rig;
+mod world;

@@ -1,0 +1,346 @@
+//! A two-core broker in a [`World`], and clients that call it directly.
+
+use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+use futures_util::future::join_all;
+use pintle::broker::*;
+use pintle::runtime::{Host, LocalFuture, Millis, mailbox};
+use pintle::store::message::Message;
+use pintle::store::properties::Properties;
+use pintle::store::{Flush, Folder, Manifest, Position};
+
+use crate::world::{MemoryDisk, World};
+
+pub const GROUP: &str = "G";
+pub const RETRIES: &str = "%RETRY%G";
+pub const DEAD_LETTERS: &str = "%DLQ%G";
+const CORES: usize = 2;
+
+pub fn seconds(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub struct Rig {
+    pub world: Rc<World>,
+    cores: Vec<Rc<Broker>>,
+    turn: Cell<usize>,
+}
+
+impl Rig {
+    /// With the topic `T`.
+    pub fn new(seed: u64, queues: u32) -> Self {
+        let rig = Self::start(World::new(seed));
+        rig.create("T", queues);
+        rig
+    }
+
+    fn start(world: Rc<World>) -> Self {
+        let root = Folder::new(Rc::new(MemoryDisk(world.clone())), Path::new("data"));
+        let manifest = world.run(Manifest::open(&root, &*world, CORES)).unwrap();
+        let (cluster_name, broker_name) = ("cluster".into(), "broker".into());
+        let config = Config {
+            cluster_name,
+            broker_name,
+            auto_create_topics: true,
+            flush: Flush::Sync,
+            memory: 32 << 20,
+        };
+        let start = |address| {
+            let (started, has_started) = oneshot::channel();
+            let start =
+                Broker::start(config.clone(), world.clone(), root.clone(), manifest, address, |error| {
+                    panic!("{error}")
+                });
+            world.spawn(Box::pin(async { drop(started.send(start.await.unwrap())) }));
+            has_started
+        };
+        let cores = world.run(join_all(mailbox::network(CORES).into_iter().map(start)));
+        Self { cores: cores.into_iter().map(Result::unwrap).collect(), world, turn: Cell::new(0) }
+    }
+
+    /// kill -9, and a start that now and then has lost its indexes and checkpoints.
+    pub fn restart(&mut self) {
+        self.world.crash();
+        if self.world.random().is_multiple_of(3) {
+            self.world.remove_files(|path| {
+                path.ends_with("checkpoint") || path.extension() == Some("index".as_ref())
+            });
+        }
+        *self = Self::start(self.world.clone());
+    }
+
+    /// Each core in turn.
+    pub fn core(&self) -> &Rc<Broker> {
+        &self.cores[self.turn.replace(self.turn.get() + 1) % CORES]
+    }
+
+    pub fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        self.world.run(work)
+    }
+
+    pub fn wait(&self, duration: Duration) {
+        self.run(self.world.sleep(duration));
+    }
+
+    pub fn create(&self, topic: &str, queues: u32) {
+        self.run(self.core().put_topic(topic, TopicSettings::with_queues(queues))).unwrap();
+    }
+
+    pub fn set_group(&self, settings: GroupSettings) {
+        self.run(self.core().put_group(GROUP, settings)).unwrap();
+    }
+
+    /// The message's tag is the first letter of its body, and its key is the whole.
+    pub async fn sending(&self, topic: &str, queue: u32, body: &str) -> Position {
+        struct Waiter(Cell<Option<oneshot::Sender<Position>>>);
+        impl Acknowledge for Waiter {
+            fn acknowledge(&self, _: u64, outcome: Result<Receipt<'_>, Refusal>) {
+                let _ = self.0.take().unwrap().send(outcome.unwrap().positions[0]);
+            }
+        }
+        let properties = format!("TAGS\u{1}{}\u{2}KEYS\u{1}all {body:.40}", &body[..1]);
+        let (body, properties) = (body.as_bytes(), Properties(properties.as_bytes()));
+        let message = Message { body, properties, born_at: self.world.now(), ..Message::default() };
+        let ((stored, is_stored), core) = (oneshot::channel(), self.core());
+        core.send(
+            &core.topic(topic).unwrap(),
+            Some(queue),
+            &[message],
+            Rc::new(Waiter(Cell::new(Some(stored)))),
+            0,
+        )
+        .unwrap();
+        is_stored.await.unwrap()
+    }
+
+    pub fn send(&self, queue: u32, bodies: &[&str]) -> Vec<Position> {
+        bodies.iter().map(|body| self.run(self.sending("T", queue, body))).collect()
+    }
+
+    /// A client that has sent no heartbeat.
+    pub fn stranger(&self) -> Consumer {
+        let core = self.core().clone();
+        Consumer { world: self.world.clone(), link: core.new_link(), core, inbox: Rc::default() }
+    }
+
+    pub fn join(&self, id: &str, subscriptions: &[(&str, &str)]) -> Consumer {
+        self.join_as(id, subscriptions, |_| {})
+    }
+
+    /// Each subscription is a topic and its tags.
+    pub fn join_as(
+        &self,
+        id: &str,
+        subscriptions: &[(&str, &str)],
+        adjust: impl FnOnce(&mut Member),
+    ) -> Consumer {
+        let consumer = self.stranger();
+        let subscribe = |&(topic, tags): &(&str, &str)| {
+            (
+                topic.into(),
+                Subscription { filter: consumer.core.filter(Language::Tags, tags).unwrap(), version: 1 },
+            )
+        };
+        let subscriptions = subscriptions.iter().chain(&[(RETRIES, "*")]).map(subscribe).collect();
+        let mut member =
+            Member { client_id: id.into(), is_broadcast: false, start_from: StartFrom::Last, subscriptions };
+        adjust(&mut member);
+        let groups = [(GROUP.into(), member)].into_iter().collect();
+        self.run(consumer.core.heartbeat((consumer.link, consumer.inbox.clone()), id.into(), groups))
+            .unwrap();
+        consumer
+    }
+
+    /// All that a topic's first queue holds, as one who is no member sees it.
+    pub fn contents(&self, topic: &str) -> Vec<Got> {
+        let (stranger, mut all) = (self.stranger(), Vec::new());
+        let selection = Selection::Given(stranger.core.filter(Language::Tags, "*").unwrap());
+        loop {
+            let pull = Pull {
+                group: "inspectors",
+                selection: selection.clone(),
+                ..stranger.request(topic, 0, all.len() as u64)
+            };
+            match self.run(stranger.core.pull(pull, free_turn)) {
+                Ok(pulled) if pulled.status == Status::Found => all.extend(Got::all(&pulled.records)),
+                _ => return all,
+            }
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.run(self.core().report(GROUP)).unwrap().warnings
+    }
+}
+
+async fn free_turn() -> Result<(), Refusal> {
+    Ok(())
+}
+
+#[derive(Clone, Debug)]
+pub struct Got {
+    pub body: String,
+    pub queue: u32,
+    pub offset: u64,
+    pub position: Position,
+    pub stored_at: Millis,
+    pub reconsumed: u32,
+    pub retry_topic: String,
+    /// Of a popped message.
+    pub token: Millis,
+}
+
+impl Got {
+    pub fn all(records: &[u8]) -> Vec<Self> {
+        let text = |bytes: &[u8]| String::from_utf8(bytes.into()).unwrap();
+        let got = |message: Message<'_>| Self {
+            body: text(message.body),
+            queue: message.queue,
+            offset: message.offset,
+            position: Position(message.position),
+            stored_at: message.stored_at,
+            reconsumed: message.reconsumed,
+            retry_topic: text(message.properties.get("RETRY_TOPIC").unwrap_or_default()),
+            token: 0,
+        };
+        Message::decode_all(records).map(got).collect()
+    }
+
+    pub fn receipts(&self) -> Receipts<'static> {
+        Receipts { group: GROUP, topic: "T", queue: self.queue, token: self.token }
+    }
+}
+
+pub fn bodies(got: &[Got]) -> Vec<&str> {
+    got.iter().map(|got| &*got.body).collect()
+}
+
+/// What the broker has said to a client unasked.
+#[derive(Default)]
+pub struct Inbox(pub RefCell<Vec<String>>);
+
+impl Client for Inbox {
+    fn members_changed(&self, group: &str) {
+        self.0.borrow_mut().push(format!("changed {group}"));
+    }
+
+    fn rewind(&self, _: &str, topic: &str, offsets: &[(u32, u64)]) {
+        self.0.borrow_mut().push(format!("rewind {topic} {offsets:?}"));
+    }
+
+    fn deliver_reply(self: Rc<Self>, reply: &Message<'_>) -> LocalFuture<'static, bool> {
+        self.0.borrow_mut().push(format!("reply {}", String::from_utf8_lossy(reply.body)));
+        Box::pin(async { true })
+    }
+
+    fn disconnect(&self) {
+        self.0.borrow_mut().push("disconnect".into());
+    }
+}
+
+pub struct Consumer {
+    world: Rc<World>,
+    pub core: Rc<Broker>,
+    pub link: Link,
+    pub inbox: Rc<Inbox>,
+}
+
+impl Consumer {
+    pub fn request<'a>(&self, topic: &'a str, queue: u32, offset: u64) -> Pull<'a> {
+        let (selection, offset) = (Selection::Subscribed { version: 1 }, Some(offset));
+        let (max_messages, max_bytes, wait) = (32, 1 << 20, Duration::ZERO);
+        Pull {
+            link: self.link,
+            group: GROUP,
+            topic,
+            queue,
+            offset,
+            commit: None,
+            max_messages,
+            max_bytes,
+            selection,
+            wait,
+        }
+    }
+
+    pub async fn pulling(&self, pull: Pull<'_>) -> (Status, u64, Vec<Got>) {
+        let pulled = self.core.pull(pull, free_turn).await.unwrap();
+        (pulled.status, pulled.next, Got::all(&pulled.records))
+    }
+
+    /// The status, the next offset, and the bodies joined by spaces.
+    pub fn pull(&self, topic: &str, queue: u32, offset: u64) -> (Status, u64, String) {
+        let (status, next, got) = self.world.run(self.pulling(self.request(topic, queue, offset)));
+        (status, next, bodies(&got).join(" "))
+    }
+
+    /// Reads a queue from the group's offset to its end, as a push consumer does.
+    pub fn drain(&self, topic: &str, queue: u32) -> Vec<String> {
+        let (mut offset, mut all) = (self.resume_at(topic, queue).unwrap(), Vec::new());
+        loop {
+            let (status, next, got) = self.world.run(self.pulling(self.request(topic, queue, offset)));
+            all.extend(got.into_iter().map(|got| got.body));
+            // What a pull moves to the retry queue is there for the next one.
+            if status == Status::NothingNew && self.pull(topic, queue, next).0 == Status::NothingNew {
+                return all;
+            }
+            offset = next;
+            self.commit(topic, queue, offset).unwrap();
+        }
+    }
+
+    pub fn resume_at(&self, topic: &str, queue: u32) -> Option<u64> {
+        self.world.run(self.core.resume_at(self.link, GROUP, topic, queue)).unwrap()
+    }
+
+    pub fn commit(&self, topic: &str, queue: u32, offset: u64) -> Result<(), Refusal> {
+        self.world.run(self.core.commit_offset(self.link, (GROUP, topic, queue), offset, true))
+    }
+
+    pub fn peers(&self) -> Vec<String> {
+        self.core.roster(GROUP).peers_of(self.link).into_iter().map(String::from).collect()
+    }
+
+    pub fn leave(self) {
+        self.world.run(self.core.depart(self.link));
+    }
+
+    /// For ten seconds, from any queue of `T`, without waiting.
+    pub fn claim(&self, tags: &str, max_messages: usize) -> Pop<'static> {
+        let filter = self.core.filter(Language::Tags, tags).unwrap();
+        let (invisible, wait, starts_at_first) = (10_000, Duration::ZERO, true);
+        Pop {
+            group: GROUP,
+            topic: "T",
+            queue: None,
+            max_messages,
+            invisible,
+            filter,
+            wait,
+            starts_at_first,
+            is_ordered: false,
+            attempt_id: None,
+        }
+    }
+
+    pub async fn popping(&self, pop: Pop<'_>) -> Vec<Got> {
+        let popped = self.core.pop(pop, free_turn).await.unwrap();
+        Got::all(&popped.records).into_iter().map(|got| Got { token: popped.token, ..got }).collect()
+    }
+
+    pub fn pop(&self, pop: Pop<'_>) -> Vec<Got> {
+        self.world.run(self.popping(pop))
+    }
+
+    pub async fn acknowledging(&self, got: &Got) -> Result<(), Reason> {
+        self.core.acknowledge_popped(got.receipts(), vec![got.offset]).await.map_err(|refusal| refusal.reason)
+    }
+
+    pub fn acknowledge(&self, got: &Got) -> Result<(), Reason> {
+        self.world.run(self.acknowledging(got))
+    }
+}
