@@ -59,6 +59,45 @@ fn every_workload_gets_back_what_it_sent_on_a_topic_that_is_reused_and_grows() {
 }
 
 #[test]
+fn pops_and_filters_get_what_they_are_owed_on_a_topic_that_is_reused() {
+    let data = scratch();
+    let broker = Broker::start(data.path(), &[]);
+    for (flags, passed_over) in [
+        ("--drain 2000 --pop --batch 10", 0),
+        ("--count 2000 --pop --consumers 3 --keys", 0),
+        ("--drain 2000 --filter tag", 1980),
+        ("--drain 2000 --filter tag --batch 50 --pull-batch 1", 1980),
+        ("--drain 2000 --filter sql --consumers 2", 1980),
+        ("--drain 2000 --filter sql --batch 50 --keys", 1980),
+    ] {
+        let (passed, report) = run_for_json(broker.name_server, &format!("--queues 4 {flags}"));
+        assert!(passed && report["delivery"]["messages"] == 2000, "{flags}: {report:#}");
+        assert_eq!(report["passed_over"], passed_over, "{flags}");
+    }
+}
+
+#[test]
+fn a_query_finds_exactly_the_message_with_its_key() {
+    let data = scratch();
+    let broker = Broker::start(data.path(), &[]);
+    for flags in ["--query 3", "--query 5000 --batch 100 --size 128 --topics 2"] {
+        let (passed, report) =
+            run_for_json(broker.name_server, &format!("{flags} --warm-up 0s --duration 500ms"));
+        assert!(passed && report["query"]["latency_us"]["p99"].is_number(), "{flags}: {report:#}");
+        assert_eq!(report["false_hits"], 0, "{flags}");
+    }
+}
+
+#[test]
+fn an_idle_run_sends_nothing_and_its_pulls_wait() {
+    let data = scratch();
+    let broker = Broker::start(data.path(), &[]);
+    let (passed, report) =
+        run_for_json(broker.name_server, "--idle --queues 500 --warm-up 0s --duration 300ms");
+    assert!(passed && report["send"].is_null() && report["wait"]["messages"] == 0, "{report:#}");
+}
+
+#[test]
 fn writes_its_reports_and_admits_what_it_did_not_check() {
     let data = scratch();
     let (broker, out) = (Broker::start(data.path(), &[]), scratch());
@@ -82,6 +121,13 @@ fn bad_options_are_named() {
         ("--duration 0s", "more than zero"),
         ("--count 1 --duration 1s", "cannot be used with"),
         ("--drain 1 --consumers 0", "at least one consumer"),
+        ("--pop --consumers 0", "--pop needs at least one consumer"),
+        ("--pop --pull-batch 33", "at most 32"),
+        ("--pop --topics 2", "cannot be used with"),
+        ("--filter tag", "--filter needs --drain"),
+        ("--filter sql --drain 1 --pop", "cannot be used with"),
+        ("--query 1 --drain 1", "cannot be used with"),
+        ("--idle --rate 1", "cannot be used with"),
         ("--topic a\"b", "letters, digits"),
     ] {
         let said = failure_of(&mut bench(server.local_addr().unwrap(), flags));
@@ -157,6 +203,22 @@ fn each_fault_fails_the_run_under_its_own_name() {
             assert_eq!(count, u64::from(name == fault), "{name} when {fault}");
         }
     }
+}
+
+#[test]
+fn a_broker_that_ignores_the_filter_or_has_lost_its_keys_fails_the_run() {
+    // To whatever the reply-only server does not know, here a heartbeat or a query, this one says yes.
+    let agreeable = mock(|reply, out| {
+        if reply.head.code != response::UNKNOWN_REQUEST {
+            return relay(reply, out, |_| {});
+        }
+        FrameWriter::new(out, reply.head.reply(response::SUCCESS)).finish(&[]);
+        true
+    });
+    let (passed, report) = run_for_json(agreeable, "--drain 200 --queues 1 --filter tag");
+    assert!(!passed && report["faults"]["unwanted"] == 198, "{report:#}");
+    let (passed, report) = run_for_json(agreeable, "--query 10 --warm-up 0s --duration 500ms");
+    assert!(!passed && report["faults"]["lost"] == report["query"]["messages"], "{report:#}");
 }
 
 #[test]

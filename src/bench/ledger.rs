@@ -8,7 +8,7 @@ use super::seen::Seen;
 
 #[derive(Add, Clone, Copy, Debug, Default, PartialEq, Serialize, Sum)]
 pub struct Faults {
-    /// Acknowledged and never delivered.
+    /// Acknowledged and never delivered, or not found by its key.
     pub lost: u64,
     /// Delivered again, or delivered although refused.
     pub duplicated: u64,
@@ -16,6 +16,8 @@ pub struct Faults {
     pub reordered: u64,
     /// Delivered with another body or key, or from another queue.
     pub damaged: u64,
+    /// Delivered although the filter does not match it.
+    pub unwanted: u64,
     /// Acknowledged with an offset that another message has.
     pub reused_offsets: u64,
     /// Queues that lost nothing, but delivered messages at other offsets than were acknowledged.
@@ -32,7 +34,8 @@ impl Faults {
 #[derive(Debug)]
 pub struct Ledger {
     next_sequence: u64,
-    acknowledged: u64,
+    /// Acknowledged, and wanted by the consumers.
+    owed: u64,
     acknowledged_offsets: Seen,
     last_acknowledged: Option<(Stamp, u64)>,
     stored_out_of_order: u64,
@@ -42,14 +45,15 @@ pub struct Ledger {
     next_offset: u64,
     /// Hashes of sequence and offset, added for acknowledgements and subtracted for deliveries.
     balance: u64,
-    faults: Faults,
+    /// Those seen so far. The verdict adds what only the end can show.
+    pub faults: Faults,
 }
 
 impl Ledger {
     pub fn new(first_offset: u64) -> Self {
         Self {
             next_sequence: 0,
-            acknowledged: 0,
+            owed: 0,
             acknowledged_offsets: Seen::starting_at(first_offset),
             last_acknowledged: None,
             stored_out_of_order: 0,
@@ -68,9 +72,11 @@ impl Ledger {
     }
 
     #[inline]
-    pub fn acknowledge(&mut self, stamp: Stamp, offset: u64) {
-        self.acknowledged += 1;
-        self.balance = self.balance.wrapping_add(fingerprint(stamp.sequence, offset));
+    pub fn acknowledge(&mut self, stamp: Stamp, offset: u64, is_wanted: bool) {
+        if is_wanted {
+            self.owed += 1;
+            self.balance = self.balance.wrapping_add(fingerprint(stamp.sequence, offset));
+        }
         self.faults.reused_offsets += u64::from(!self.acknowledged_offsets.insert(offset));
         if let Some((last, last_offset)) = self.last_acknowledged.replace((stamp, offset)) {
             let swapped = (last.sequence < stamp.sequence) != (last_offset < offset);
@@ -95,8 +101,14 @@ impl Ledger {
         is_first
     }
 
-    pub fn deliver_damaged(&mut self) {
-        self.faults.damaged += 1;
+    /// How many sequence numbers have been given out.
+    pub fn issued(&self) -> u64 {
+        self.next_sequence
+    }
+
+    /// Whether a message was refused, or has been delivered.
+    pub fn is_settled(&self, sequence: u64) -> bool {
+        self.settled.contains(sequence)
     }
 
     #[inline]
@@ -118,11 +130,11 @@ impl Ledger {
     }
 
     /// The verdict, once every send is answered and, if `consumed`, the queue is read to its end.
-    pub fn faults(&self, consumed: bool) -> Faults {
+    pub fn verdict(&self, consumed: bool) -> Faults {
         if !consumed {
             return self.faults;
         }
-        let undelivered = self.acknowledged.saturating_sub(self.delivered);
+        let undelivered = self.owed.saturating_sub(self.delivered);
         Faults {
             lost: undelivered.saturating_sub(self.faults.damaged),
             mismatched_queues: u64::from(undelivered == 0 && self.balance != 0),
@@ -150,8 +162,15 @@ mod tests {
         Damaged,
     }
 
-    const NONE: Faults =
-        Faults { lost: 0, duplicated: 0, reordered: 0, damaged: 0, reused_offsets: 0, mismatched_queues: 0 };
+    const NONE: Faults = Faults {
+        lost: 0,
+        duplicated: 0,
+        reordered: 0,
+        damaged: 0,
+        unwanted: 0,
+        reused_offsets: 0,
+        mismatched_queues: 0,
+    };
     const TWO_SENT: [Event; 2] = [Acknowledged(0, 10), Acknowledged(1, 11)];
 
     fn after(events: &[Event]) -> Ledger {
@@ -159,11 +178,11 @@ mod tests {
         for &event in events {
             match event {
                 Acknowledged(sequence, offset) => {
-                    ledger.acknowledge(Stamp { sequence, ..Stamp::default() }, offset);
+                    ledger.acknowledge(Stamp { sequence, ..Stamp::default() }, offset, true);
                 }
                 Delivered(sequence, offset) => drop(ledger.deliver(sequence, offset)),
                 Refused(sequence) => ledger.refuse(sequence),
-                Damaged => ledger.deliver_damaged(),
+                Damaged => ledger.faults.damaged += 1,
             }
         }
         ledger
@@ -186,16 +205,16 @@ mod tests {
             ),
         ];
         for (case, (events, faults)) in cases.into_iter().enumerate() {
-            assert_eq!(after(&[&TWO_SENT, events].concat()).faults(true), faults, "case {case}");
-            assert_eq!(after(&[events, &TWO_SENT].concat()).faults(true), faults, "case {case}, acks last");
+            assert_eq!(after(&[&TWO_SENT, events].concat()).verdict(true), faults, "case {case}");
+            assert_eq!(after(&[events, &TWO_SENT].concat()).verdict(true), faults, "case {case}, acks last");
         }
     }
 
     #[test]
     fn without_consumers_only_offsets_are_judged() {
-        assert_eq!(after(&TWO_SENT).faults(false), NONE);
+        assert_eq!(after(&TWO_SENT).verdict(false), NONE);
         let reused = [Acknowledged(0, 9), Acknowledged(1, 10), Acknowledged(2, 10)];
-        assert_eq!(after(&reused).faults(false), Faults { reused_offsets: 2, ..NONE });
+        assert_eq!(after(&reused).verdict(false), Faults { reused_offsets: 2, ..NONE });
     }
 
     #[test]
@@ -207,6 +226,6 @@ mod tests {
             Delivered(2, 10),
             Delivered(0, 11),
         ]);
-        assert_eq!((ledger.faults(true), ledger.stored_out_of_order()), (NONE, 1));
+        assert_eq!((ledger.verdict(true), ledger.stored_out_of_order()), (NONE, 1));
     }
 }

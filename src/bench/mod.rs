@@ -6,12 +6,17 @@
 
 mod books;
 mod consumer;
+mod filter;
+mod labels;
 mod ledger;
+mod member;
 mod meter;
 mod payload;
 mod plan;
+mod popper;
 mod producer;
 mod progress;
+mod querier;
 pub mod reply_only;
 mod report;
 mod role;
@@ -28,11 +33,13 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use anyhow::Context;
 
 use books::Books;
+pub use filter::Filter;
+pub use labels::batch_overhead;
 pub use payload::STAMP_LEN;
-pub use plan::{Extent, Plan};
+pub use plan::{Extent, Plan, Reading, Timing};
+pub use popper::MAX_POP_BATCH;
 use progress::{Progress, REFRESH};
 pub use report::Report;
-pub use send_frames::batch_overhead;
 use stage::{Part, Stage};
 
 use crate::runtime::{Host, Machine, cores};
@@ -45,7 +52,8 @@ pub fn run(plan: Plan) -> anyhow::Result<Report> {
         cores::start(cpus[0], async move || setup::prepare(&for_setup).await)?.join()??;
 
     let run = Machine.random() as u32;
-    let mut books: Vec<_> = cpus.iter().map(|_| Books::new(run, plan.size)).collect();
+    let mut books: Vec<_> =
+        cpus.iter().map(|_| Books::new(run, plan.size, plan.filter().is_some())).collect();
     for queue in queues {
         books[queue.number as usize % cpus.len()].queues.push(queue);
     }

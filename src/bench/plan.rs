@@ -2,22 +2,57 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use indicatif::HumanCount;
 
-/// The producer group and the consumer group.
+use super::filter::Filter;
+use super::schedule::{Nanos, nanos};
+
+/// The producer group, and that of consumers who leave nothing with the broker.
 pub const GROUP: &str = "pintle-bench";
+/// How long a push consumer lets a pull wait.
+const PUSH_CONSUMER_WAIT: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timing {
+    /// Not measured.
+    pub warm_up: Duration,
+    pub duration: Duration,
+}
+
+impl Timing {
+    pub fn length(self) -> Duration {
+        self.warm_up + self.duration
+    }
+
+    pub fn period(self, start: Nanos) -> Range<Nanos> {
+        start + nanos(self.warm_up)..start + nanos(self.length())
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Extent {
-    /// Send for a time, of which the warm-up is not measured.
-    Timed { warm_up: Duration, duration: Duration },
+    /// Send for a time.
+    Timed(Timing),
     /// Send this many messages.
     Count(u64),
     /// Send this many messages, and only then start the consumers.
     Drain(u64),
+    /// Send this many messages, and then look them up by key for a time.
+    Query(u64, Timing),
+    /// Send nothing, and keep a pull waiting on each queue for a time.
+    Idle(Timing),
+}
+
+/// How consumers get their messages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reading {
+    Pull,
+    Filtered(Filter),
+    Pop,
 }
 
 #[derive(Clone, Debug)]
@@ -30,11 +65,14 @@ pub struct Plan {
     pub size: usize,
     /// The messages of a send.
     pub batch: u32,
+    /// Whether each message has a business key.
+    pub keys: bool,
     pub connections: u32,
     /// The sends in flight on each connection.
     pub window: u32,
     pub consumers: u32,
-    /// The most messages that a pull asks for.
+    pub reading: Reading,
+    /// The most messages that a pull or a pop asks for.
     pub pull_batch: u32,
     pub extent: Extent,
     /// Messages a second. Without it, a send goes out whenever the window has room.
@@ -49,6 +87,31 @@ impl Plan {
         self.topics.len() * self.queues as usize
     }
 
+    pub fn filter(&self) -> Option<Filter> {
+        match self.reading {
+            Reading::Filtered(filter) => Some(filter),
+            Reading::Pull | Reading::Pop => None,
+        }
+    }
+
+    /// A group whose subscription or progress the broker keeps serves one run only.
+    pub fn consumer_group(&self, run: u32) -> String {
+        if self.reading == Reading::Pull { GROUP.into() } else { format!("{GROUP}-{run:08x}") }
+    }
+
+    /// Whether every message that consumers want must reach one.
+    pub fn checks_delivery(&self) -> bool {
+        self.consumers > 0 && !matches!(self.extent, Extent::Query(..) | Extent::Idle(_))
+    }
+
+    /// How long the broker may hold a pull or a pop, and how long it may be silent.
+    pub fn wait_and_timeout(&self) -> (Duration, Duration) {
+        match self.extent {
+            Extent::Idle(_) => (PUSH_CONSUMER_WAIT, PUSH_CONSUMER_WAIT + self.timeout),
+            _ => (self.timeout / 4, self.timeout),
+        }
+    }
+
     /// Cores share nothing, so each needs a queue, a connection and, if there are any, a consumer.
     pub fn usable_cpus(&self) -> &[usize] {
         let needs = [self.total_queues(), self.connections as usize, self.consumers as usize];
@@ -61,7 +124,11 @@ impl fmt::Display for Plan {
         let counted = |count: usize, noun: &str| {
             format!("{} {noun}{}", HumanCount(count as u64), if count == 1 { "" } else { "s" })
         };
-        write!(out, "{} bodies", ByteSize(self.size as u64))?;
+        let consumers = counted(self.consumers as usize, "consumer");
+        if let Extent::Idle(_) = self.extent {
+            return write!(out, "{}, {consumers}", counted(self.total_queues(), "waiting pull"));
+        }
+        write!(out, "{} bodies{}", ByteSize(self.size as u64), if self.keys { " with keys" } else { "" })?;
         if self.batch > 1 {
             write!(out, " in batches of {}", self.batch)?;
         }
@@ -70,7 +137,12 @@ impl fmt::Display for Plan {
             topics => write!(out, ", {} topics of {}", topics.len(), counted(self.queues as usize, "queue"))?,
         }
         write!(out, ", {} of {} in flight", counted(self.connections as usize, "connection"), self.window)?;
-        write!(out, ", {}", counted(self.consumers as usize, "consumer"))?;
+        match (self.extent, self.reading) {
+            (Extent::Query(..), _) => write!(out, ", then one query at a time")?,
+            (_, Reading::Pull) => write!(out, ", {consumers}")?,
+            (_, Reading::Filtered(filter)) => write!(out, ", {consumers} of `{}`", filter.expression())?,
+            (_, Reading::Pop) => write!(out, ", {consumers} by pop and ack")?,
+        }
         self.rate.map_or(Ok(()), |rate| write!(out, ", {} a second", HumanCount(rate)))
     }
 }

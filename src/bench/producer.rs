@@ -9,7 +9,7 @@ use super::plan::Plan;
 use super::role::{Next, Role};
 use super::schedule::{Nanos, Schedule};
 use super::send_frames::{FIRST_OPAQUE, SendFrames};
-use super::skim::Skimmer;
+use super::skim::{self, Skimmer};
 use crate::remoting::client::{Problem, decode_reply};
 use crate::remoting::codec::Frame;
 use crate::remoting::codec::codes::response;
@@ -48,10 +48,10 @@ impl<'a> Producer<'a> {
         self.in_flight.len() < self.window
     }
 
-    /// The opaque and the offset of a success, if it is written as brokers usually write one.
+    /// The opaque and the offset of a success, if they can be had without decoding it.
     #[inline]
     fn skim_success(&self, frame: &Frame<'_>) -> Option<(i32, u64)> {
-        let header = frame.header_and_body().0.strip_prefix(br#"{"code":0,"#)?;
+        let header = skim::success(frame)?;
         Some((self.opaque.number(header)?, self.offset.number(header)?))
     }
 

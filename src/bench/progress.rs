@@ -8,7 +8,7 @@ use std::time::Duration;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::books::Books;
-use super::plan::Extent;
+use super::plan::{Extent, Timing};
 
 pub const REFRESH: Duration = Duration::from_millis(250);
 
@@ -48,8 +48,8 @@ pub struct Progress {
 impl Progress {
     pub fn new(extent: Extent) -> Self {
         let length = match extent {
-            Extent::Timed { warm_up, duration } => (warm_up + duration).as_millis() as u64,
-            Extent::Count(count) => count,
+            Extent::Timed(timing) | Extent::Idle(timing) => timing.length().as_millis() as u64,
+            Extent::Count(count) | Extent::Query(count, _) => count,
             Extent::Drain(count) => 2 * count,
         };
         let style = ProgressStyle::with_template("{prefix:>10} {bar:24.cyan/blue} {elapsed:>3}  {wide_msg}");
@@ -62,10 +62,11 @@ impl Progress {
             |counter: fn(&Gauge) -> &AtomicU64| gauges.iter().map(|gauge| counter(gauge).load(Relaxed)).sum();
         let (elapsed, sent, delivered) = (self.bar.elapsed(), sum(|of| &of.sent), sum(|of| &of.delivered));
         let (stage, position) = match self.extent {
-            Extent::Timed { warm_up, .. } => {
+            Extent::Timed(Timing { warm_up, .. }) | Extent::Idle(Timing { warm_up, .. }) => {
                 (if elapsed < warm_up { "warming up" } else { "measuring" }, elapsed.as_millis() as u64)
             }
             Extent::Count(_) => ("sending", sent),
+            Extent::Query(count, _) => (if sent < count { "filling" } else { "querying" }, sent),
             Extent::Drain(_) => (if delivered == 0 { "filling" } else { "draining" }, sent + delivered),
         };
         let (then, [sent_then, delivered_then]) =

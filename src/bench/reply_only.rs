@@ -14,8 +14,8 @@ use anyhow::Context;
 use foldhash::HashMap;
 use serde_json::json;
 
+use super::labels::Labels;
 use super::payload::{Bodies, STAMP_LEN, Stamp};
-use super::send_frames::{Template, properties_template};
 use super::skim::Skimmer;
 use crate::remoting::codec::batch::Item;
 use crate::remoting::codec::codes::{request, response};
@@ -23,7 +23,6 @@ use crate::remoting::codec::{Command, Encoding, Frame, FrameWriter, Framer, Head
 use crate::runtime::net::{Port, Stream};
 use crate::runtime::{Host, Machine};
 use crate::store::message::Message;
-use crate::store::properties::Properties;
 
 const READ_BUFFER: usize = 256 << 10;
 /// As in a broker, a pull returns no more once it has this much.
@@ -62,7 +61,7 @@ pub struct Responder {
     /// The stamp with the highest sequence, by a hash of topic and queue.
     newest: HashMap<u64, Stamp>,
     bodies: Bodies,
-    properties: Template<1>,
+    labels: Labels,
     code: Skimmer,
     opaque: Skimmer,
     topic: Skimmer,
@@ -76,7 +75,7 @@ impl Responder {
             address,
             newest: HashMap::default(),
             bodies: Bodies::new(STAMP_LEN),
-            properties: properties_template(),
+            labels: Labels::new(false, None),
             code: Skimmer::member("code"),
             opaque: Skimmer::member("opaque"),
             topic: Skimmer::field("b"),
@@ -96,11 +95,12 @@ impl Responder {
         match request.head.code {
             request::PULL => self.pull(&request, out)?,
             request::MAX_OFFSET => {
-                // A run starts with this question, and must find the queue empty.
-                self.newest.remove(&self.queue_of(&request));
-                reply(out, response::SUCCESS).number("offset", 0).finish(&[]);
+                let end = self.newest.get(&self.queue_of(&request)).map_or(0, |newest| newest.sequence + 1);
+                reply(out, response::SUCCESS).number("offset", end).finish(&[]);
             }
             request::CLUSTER_INFO => {
+                // A run starts with this question, and must find the queues empty.
+                self.newest.clear();
                 let cluster = json!({"brokerAddrTable": {NAME: {"brokerAddrs": {"0": self.address}}}});
                 reply(out, response::SUCCESS).finish(cluster.to_string().as_bytes());
             }
@@ -152,7 +152,7 @@ impl Responder {
         let newest = self.newest.get(&self.queue_of(request)).copied();
         let first: u64 = request.number("queueOffset")?;
         let blank = Message { topic: request.text("topic")?.as_bytes(), ..Message::default() };
-        let record_len = blank.encoded_len() + self.bodies.size() + self.properties.fill([&[]]).len();
+        let record_len = blank.encoded_len() + self.bodies.size() + self.labels.of(Stamp::default()).0.len();
         let waiting = newest.map_or(0, |newest| (newest.sequence + 1).saturating_sub(first));
         let count =
             waiting.min(request.number("maxMsgNums")?).min(MAX_PULL_BYTES.div_ceil(record_len) as u64);
@@ -163,7 +163,7 @@ impl Responder {
         for stamp in (Stamp { sequence: first, ..newest.unwrap_or_default() }).batch(count as u32) {
             self.body.clear();
             self.bodies.write(stamp, &mut self.body);
-            let properties = Properties(self.properties.fill([&stamp.key()]));
+            let properties = self.labels.of(stamp);
             Message { offset: stamp.sequence, body: &self.body, properties, ..blank }.encode(out);
         }
         Ok(())

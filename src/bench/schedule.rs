@@ -37,14 +37,15 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(plan: &Plan, connection: u32, start: Nanos) -> Self {
         let (total, length) = match plan.extent {
-            Extent::Timed { warm_up, duration } => {
-                let length = warm_up + duration;
+            Extent::Timed(timing) => {
+                let length = timing.length();
                 (
                     plan.rate.map_or(u64::MAX, |rate| (length.as_secs_f64() * rate as f64).ceil() as u64),
                     length,
                 )
             }
-            Extent::Count(count) | Extent::Drain(count) => (count, Duration::MAX),
+            Extent::Count(count) | Extent::Drain(count) | Extent::Query(count, _) => (count, Duration::MAX),
+            Extent::Idle(_) => (0, Duration::ZERO),
         };
         Self {
             next: u64::from(connection) * u64::from(plan.batch),
@@ -80,9 +81,11 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::bench::plan::{Reading, Timing};
 
     const SECOND: Nanos = 1_000_000_000;
-    const ONE_SECOND: Extent = Extent::Timed { warm_up: Duration::ZERO, duration: Duration::from_secs(1) };
+    const ONE_SECOND: Extent =
+        Extent::Timed(Timing { warm_up: Duration::ZERO, duration: Duration::from_secs(1) });
 
     /// For one of two connections that send batches of ten.
     fn schedule(connection: u32, extent: Extent, rate: Option<u64>) -> Schedule {
@@ -92,9 +95,11 @@ mod tests {
             queues: 1,
             size: 64,
             batch: 10,
+            keys: false,
             connections: 2,
             window: 1,
             consumers: 0,
+            reading: Reading::Pull,
             pull_batch: 32,
             extent,
             rate,

@@ -48,6 +48,10 @@ impl Seen {
         true
     }
 
+    pub fn contains(&self, number: u64) -> bool {
+        number < self.end && !self.gaps.iter().any(|gap| gap.contains(&number))
+    }
+
     fn add_gap(&mut self, at: usize, gap: Range<u64>) {
         self.gaps.insert(at, gap);
         if self.gaps.len() > MAX_GAPS {
@@ -67,6 +71,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let (mut seen, mut plain) = (Seen::starting_at(10), (0..10).collect::<HashSet<_>>());
         for number in (0..5000).map(|step| step / 2 + random.u64(..40)).chain(0..2600) {
+            assert_eq!(seen.contains(number), plain.contains(&number), "{number}");
             assert_eq!(seen.insert(number), plain.insert(number), "{number}");
         }
         assert_eq!((seen.end(), seen.gaps.len()), (2600, 0));

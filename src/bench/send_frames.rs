@@ -1,64 +1,36 @@
 //! The send requests of the Java client. Headers are rendered once, and then only patched.
 
-use memchr::memmem;
-
 use super::books::{Books, Pending};
+use super::labels::{self, Blanks, Labels};
 use super::payload::Stamp;
 use super::plan::{GROUP, Plan};
 use super::skim::Skimmer;
 use crate::remoting::codec::batch::Item;
 use crate::remoting::codec::codes::request;
 use crate::remoting::codec::{Encoding, FrameWriter, Head};
-use crate::store::properties::{self, Properties, TAGS, UNIQUE_KEY};
 
 /// From here on, a window's worth of request numbers all have the same width.
 pub const FIRST_OPAQUE: i32 = 1_000_000;
 
-/// Bytes with places that take values of a fixed width.
-pub struct Template<const PLACES: usize> {
+/// A header with places for topic, queue, birth time and opaque, which take values of a fixed width.
+struct Template {
     bytes: Vec<u8>,
-    places: [usize; PLACES],
+    places: [usize; 4],
+    blanks: Blanks,
 }
 
-impl<const PLACES: usize> Template<PLACES> {
-    #[inline(always)]
-    pub fn fill(&mut self, values: [&[u8]; PLACES]) -> &[u8] {
-        patch(&mut self.bytes, self.places, values);
-        &self.bytes
-    }
-
+impl Template {
     /// Patches the copy: a processor is slow to copy bytes that it has only just stored.
     #[inline(always)]
-    fn write(&self, values: [&[u8]; PLACES], out: &mut Vec<u8>) {
+    fn write(&self, values: [&[u8]; 4], stamp: Stamp, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&self.bytes);
-        patch(&mut out[start..], self.places, values);
+        let header = &mut out[start..];
+        for place in 0..values.len() {
+            header[self.places[place]..][..values[place].len()].copy_from_slice(values[place]);
+        }
+        self.blanks.fill(stamp, header);
     }
-}
-
-#[inline(always)]
-fn patch<const PLACES: usize>(bytes: &mut [u8], places: [usize; PLACES], values: [&[u8]; PLACES]) {
-    for place in 0..PLACES {
-        bytes[places[place]..][..values[place].len()].copy_from_slice(values[place]);
-    }
-}
-
-/// The properties of every message, with a place for its key.
-pub fn properties_template() -> Template<1> {
-    let mut bytes = Vec::new();
-    properties::push(&mut bytes, UNIQUE_KEY, Stamp::default().key());
-    properties::push(&mut bytes, "WAIT", "true");
-    properties::push(&mut bytes, TAGS, "TagA");
-    Template { places: [place_of_key(&bytes).expect("the key was just written")], bytes }
-}
-
-fn place_of_key(bytes: &[u8]) -> Option<usize> {
-    memmem::find(bytes, &Stamp::default().key())
-}
-
-/// The bytes that a message takes in a batch besides its body.
-pub fn batch_overhead() -> usize {
-    Item { user_flag: 0, body: &[], properties: Properties(&properties_template().bytes) }.encoded_len()
 }
 
 /// Sends of one shape differ only in what a template can patch.
@@ -73,9 +45,9 @@ struct Shape {
 pub struct SendFrames<'a> {
     plan: &'a Plan,
     broker_name: &'a str,
-    /// With places for topic, queue, birth time, key and opaque. A run has only a few shapes.
-    headers: Vec<(Shape, Template<5>)>,
-    item_properties: Template<1>,
+    /// A run has only a few shapes.
+    headers: Vec<(Shape, Template)>,
+    item_labels: Labels,
     item_body: Vec<u8>,
 }
 
@@ -85,7 +57,7 @@ impl<'a> SendFrames<'a> {
             plan,
             broker_name,
             headers: Vec::new(),
-            item_properties: properties_template(),
+            item_labels: Labels::new(plan.keys, plan.filter()),
             item_body: Vec::new(),
         }
     }
@@ -102,9 +74,8 @@ impl<'a> SendFrames<'a> {
             born_at_width: born_at.len(),
             messages: send.messages,
         };
-        let values =
-            [topic, id, born_at.as_bytes(), &send.first.key(), opaque_digits.format(opaque).as_bytes()];
-        self.header(shape).write(values, out);
+        let values = [topic, id, born_at.as_bytes(), opaque_digits.format(opaque).as_bytes()];
+        self.header(shape).write(values, send.first, out);
 
         if self.plan.batch == 1 {
             return books.bodies.write(send.first, out);
@@ -112,13 +83,13 @@ impl<'a> SendFrames<'a> {
         for stamp in send.first.batch(send.messages) {
             self.item_body.clear();
             books.bodies.write(stamp, &mut self.item_body);
-            let properties = Properties(self.item_properties.fill([&stamp.key()]));
+            let properties = self.item_labels.of(stamp);
             Item { user_flag: 0, body: &self.item_body, properties }.encode(out);
         }
     }
 
     #[inline]
-    fn header(&mut self, shape: Shape) -> &Template<5> {
+    fn header(&mut self, shape: Shape) -> &Template {
         let at = self.headers.iter().position(|(known, _)| *known == shape).unwrap_or_else(|| {
             self.headers.push((shape, self.render(shape)));
             self.headers.len() - 1
@@ -127,10 +98,14 @@ impl<'a> SendFrames<'a> {
     }
 
     #[cold]
-    fn render(&self, shape: Shape) -> Template<5> {
+    fn render(&self, shape: Shape) -> Template {
         let is_batch = self.plan.batch > 1;
-        let (code, overhead) =
-            if is_batch { (request::SEND_BATCH, batch_overhead()) } else { (request::SEND_COMPACT, 0) };
+        let (keys, filter) = (self.plan.keys, self.plan.filter());
+        let (code, properties, overhead) = if is_batch {
+            (request::SEND_BATCH, labels::of_batch(), labels::batch_overhead(keys, filter))
+        } else {
+            (request::SEND_COMPACT, labels::of_message(keys, filter), 0)
+        };
         let mut bytes = Vec::new();
         FrameWriter::new(&mut bytes, Head::request(Encoding::Json, code, FIRST_OPAQUE))
             .field("a", GROUP)
@@ -141,7 +116,7 @@ impl<'a> SendFrames<'a> {
             .number("f", 0)
             .field("g", "_".repeat(shape.born_at_width))
             .number("h", 0)
-            .field("i", properties_template().bytes)
+            .field("i", properties)
             .number("j", 0)
             .field("k", "false")
             .field("m", is_batch.to_string())
@@ -149,7 +124,8 @@ impl<'a> SendFrames<'a> {
             .finish_before(shape.messages as usize * (self.plan.size + overhead));
         let field = |name| Skimmer::field(name).position(&bytes);
         let opaque = Skimmer::member("opaque").position(&bytes);
-        let places = [field("b"), field("e"), field("g"), place_of_key(&bytes), opaque];
-        Template { places: places.map(|place| place.expect("the field was just written")), bytes }
+        let places = [field("b"), field("e"), field("g"), opaque];
+        let places = places.map(|place| place.expect("the field was just written"));
+        Template { places, blanks: Blanks::find(&bytes), bytes }
     }
 }

@@ -1,11 +1,18 @@
-//! Finds the broker, and makes the topics ready.
+//! Finds the broker, and makes the topics and the consumer group ready.
+
+use std::time::Duration;
 
 use anyhow::Context;
 
-use super::books::Queue;
+use super::books::{Books, Queue};
 use super::ledger::Ledger;
 use super::plan::Plan;
-use crate::remoting::client::{Client, Master};
+use crate::remoting::client::{Client, Error, Master, successful};
+use crate::remoting::codec::{Command, FrameWriter};
+use crate::runtime::{Host, Machine};
+
+const POLL_EVERY: Duration = Duration::from_millis(20);
+const STORE_OFFSET: i32 = 15;
 
 /// Creates or grows the topics on the name server's first broker. Topics never shrink.
 pub async fn prepare(plan: &Plan) -> anyhow::Result<(Master, Vec<Queue>)> {
@@ -35,4 +42,45 @@ pub async fn prepare(plan: &Plan) -> anyhow::Result<(Master, Vec<Queue>)> {
         ledger: Ledger::new(first_offset),
     });
     Ok((master, queues.collect()))
+}
+
+/// Starts a new group at this run's first messages. A pop cannot name an offset.
+pub async fn skip_older_messages(
+    plan: &Plan,
+    group: &str,
+    broker: &mut Client,
+    books: &Books,
+) -> Result<(), Error> {
+    let write = |frame: FrameWriter<'_>, queue: &Queue| {
+        frame
+            .field("consumerGroup", group)
+            .field("topic", &plan.topics[queue.topic])
+            .number("queueId", queue.id)
+            .number("commitOffset", queue.first_offset)
+            .finish(&[]);
+    };
+    let used = books.queues.iter().filter(|queue| queue.first_offset > 0);
+    broker
+        .call_each(STORE_OFFSET, used, write, |reply: &Command<'_>| successful(reply).map(drop))
+        .await
+        .map(drop)
+}
+
+/// Waits until the queues show all that was acknowledged, or have stood still for the timeout.
+/// Apache builds its queues and its key index behind the log, in one thread.
+pub async fn await_backlog(plan: &Plan, broker: &mut Client, books: &Books) -> Result<(), Error> {
+    let filled = || books.queues.iter().filter(|queue| queue.ledger.issued() > 0);
+    let (mut least_missing, mut advanced_at) = (u64::MAX, Machine.uptime());
+    loop {
+        let ends = broker.max_offsets(filled().map(|queue| (&*plan.topics[queue.topic], queue.id))).await?;
+        let missing =
+            filled().zip(ends).map(|(queue, end)| queue.ledger.end_offset().saturating_sub(end)).sum();
+        if missing < least_missing {
+            (least_missing, advanced_at) = (missing, Machine.uptime());
+        }
+        if missing == 0 || Machine.uptime() - advanced_at > plan.timeout {
+            return Ok(());
+        }
+        Machine.sleep(POLL_EVERY).await;
+    }
 }

@@ -3,7 +3,13 @@
 
 use memchr::memmem::Finder;
 
-use crate::remoting::codec::parse_number;
+use crate::remoting::codec::{Frame, parse_number};
+
+/// The header of a success, if it is written as brokers usually write one.
+#[inline]
+pub fn success<'a>(frame: &'a Frame<'_>) -> Option<&'a [u8]> {
+    frame.header_and_body().0.strip_prefix(br#"{"code":0,"#)
+}
 
 /// Looks for a quoted name, which cannot be part of any value: there its quotes would be escaped.
 pub struct Skimmer(Finder<'static>);

@@ -8,11 +8,14 @@ use futures_util::{FutureExt, TryStreamExt};
 
 use super::books::Books;
 use super::consumer::Consumer;
-use super::plan::{Extent, Plan};
+use super::member::{self, Member};
+use super::plan::{Extent, Plan, Reading};
+use super::popper::Popper;
 use super::producer::Producer;
 use super::progress::Gauge;
+use super::querier::Querier;
 use super::role::{clock, play};
-use super::schedule::nanos;
+use super::setup;
 use crate::remoting::client::{Client, Error, Master};
 
 /// Who is at work.
@@ -26,8 +29,11 @@ impl Stage {
     pub fn all_of(plan: &Plan) -> Vec<Self> {
         let both = Self { producers: plan.connections, consumers: plan.consumers };
         match plan.extent {
-            Extent::Drain(_) => vec![Self { consumers: 0, ..both }, Self { producers: 0, ..both }],
-            Extent::Timed { .. } | Extent::Count(_) => vec![both],
+            Extent::Drain(_) | Extent::Query(..) => {
+                vec![Self { consumers: 0, ..both }, Self { producers: 0, ..both }]
+            }
+            Extent::Timed(_) | Extent::Count(_) => vec![both],
+            Extent::Idle(_) => vec![Self { producers: 0, ..both }],
         }
     }
 }
@@ -44,26 +50,44 @@ pub struct Part {
 impl Part {
     pub async fn perform(self, stage: Stage, mut books: Books) -> Result<Books, Error> {
         let (plan, name, gauge) = (&*self.plan, &*self.broker.name, &*self.gauge);
-        let (producers, consumers) =
+        let group = plan.consumer_group(books.run);
+        let (producers, mut consumers) =
             (self.connect(stage.producers).await?, self.connect(stage.consumers).await?);
+        self.prepare(&mut consumers, &group, &books).await?;
 
         let start = clock();
         let period = match plan.extent {
-            Extent::Timed { warm_up, duration } => start + nanos(warm_up)..start + nanos(warm_up + duration),
-            Extent::Count(_) | Extent::Drain(_) => start..start,
+            Extent::Timed(timing) | Extent::Idle(timing) => timing.period(start),
+            Extent::Query(_, timing) if producers.is_empty() => timing.period(start),
+            Extent::Count(_) | Extent::Drain(_) | Extent::Query(..) => start..start,
         };
         if !producers.is_empty() {
             books.sends.period = period.clone();
         }
-        books.deliveries.period = period;
+        (books.deliveries.period, books.answers.period) = (period.clone(), period);
         books.producers_at_work = producers.len();
         books.last_advance = start;
 
         let (queues, sharers, books) = (books.queues.len(), consumers.len(), RefCell::new(books));
         let roles = FuturesUnordered::new();
-        for (place, (_, client)) in consumers.into_iter().enumerate() {
-            let consumer = Consumer::new(plan, name, &books.borrow(), (place..queues).step_by(sharers));
-            roles.push(play(consumer, client, &books, gauge).boxed_local());
+        for (place, (number, client)) in consumers.into_iter().enumerate() {
+            let puller =
+                || Consumer::new(plan, name, &group, &books.borrow(), (place..queues).step_by(sharers));
+            roles.push(match (plan.extent, plan.reading) {
+                (Extent::Query(..), _) => {
+                    play(Querier::new(plan, &books.borrow()), client, &books, gauge).boxed_local()
+                }
+                (_, Reading::Pull) => play(puller(), client, &books, gauge).boxed_local(),
+                (_, Reading::Filtered(_)) => {
+                    play(Member::new(puller(), plan, &group, number, start), client, &books, gauge)
+                        .boxed_local()
+                }
+                (_, Reading::Pop) => {
+                    let popper = Popper::new(plan, name, &group);
+                    play(Member::new(popper, plan, &group, number, start), client, &books, gauge)
+                        .boxed_local()
+                }
+            });
         }
         for (number, client) in producers {
             roles.push(play(Producer::new(plan, name, number, start), client, &books, gauge).boxed_local());
@@ -72,11 +96,32 @@ impl Part {
         Ok(books.into_inner())
     }
 
+    /// Does what consumers need before they start, and what should not be timed.
+    async fn prepare(
+        &self,
+        consumers: &mut [(u32, Client)],
+        group: &str,
+        books: &Books,
+    ) -> Result<(), Error> {
+        let plan = &*self.plan;
+        if plan.reading != Reading::Pull {
+            for (number, client) in &mut *consumers {
+                member::join(plan, group, *number, client).await?;
+            }
+        }
+        let Some((_, client)) = consumers.first_mut() else { return Ok(()) };
+        if plan.reading == Reading::Pop {
+            setup::skip_older_messages(plan, group, client, books).await?;
+        }
+        setup::await_backlog(plan, client, books).await
+    }
+
     /// Opens this core's share of `total` connections, each with its number in the run.
     async fn connect(&self, total: u32) -> Result<Vec<(u32, Client)>, Error> {
         let mut clients = Vec::new();
         for number in (self.core as u32..total).step_by(self.plan.usable_cpus().len()) {
-            clients.push((number, Client::connect(self.broker.address, self.plan.timeout).await?));
+            clients
+                .push((number, Client::connect(self.broker.address, self.plan.wait_and_timeout().1).await?));
         }
         Ok(clients)
     }

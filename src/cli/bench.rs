@@ -11,7 +11,9 @@ use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use clap::{Args, value_parser};
 
-use crate::bench::{self, Extent, Plan, Report, STAMP_LEN, reply_only};
+use crate::bench::{
+    self, Extent, Filter, MAX_POP_BATCH, Plan, Reading, Report, STAMP_LEN, Timing, reply_only,
+};
 use crate::remoting::client::resolve;
 use crate::runtime::cores::{self, Cpus};
 use crate::runtime::net::Port;
@@ -44,6 +46,9 @@ pub struct BenchArgs {
     /// Messages in each send
     #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     batch: u32,
+    /// Give each message a business key of its own
+    #[arg(long)]
+    keys: bool,
     /// Connections that send
     #[arg(short, long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..=MAX_CONNECTIONS))]
     connections: u32,
@@ -53,7 +58,13 @@ pub struct BenchArgs {
     /// Connections that share the queues and pull; with 0, delivery is not checked
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(..=MAX_CONNECTIONS))]
     consumers: u32,
-    /// The most messages that a pull asks for
+    /// Pop instead of pulling; a message counts when its ack succeeds
+    #[arg(long, conflicts_with = "topics")]
+    pop: bool,
+    /// Drain with a filter that matches one message in a hundred; those passed over count too
+    #[arg(long, value_name = "KIND", conflicts_with = "pop")]
+    filter: Option<Filter>,
+    /// The most messages that a pull or a pop asks for
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..=MAX_WINDOW))]
     pull_batch: u32,
     /// Send this many messages a second, and count latency from when each was due
@@ -62,7 +73,7 @@ pub struct BenchArgs {
     /// How long to measure
     #[arg(short, long, value_name = "TIME", default_value = "10s", value_parser = positive_time)]
     duration: Duration,
-    /// How long to send before measuring
+    /// How long to run before measuring
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = time)]
     warm_up: Duration,
     /// Send this many messages, instead of sending for a time
@@ -73,6 +84,13 @@ pub struct BenchArgs {
     #[arg(long, value_name = "N", conflicts_with_all = ["duration", "warm_up", "count"])]
     #[arg(value_parser = value_parser!(u64).range(1..=MAX_MESSAGES))]
     drain: Option<u64>,
+    /// Store this many messages with keys, and then time queries for random ones, one at a time
+    #[arg(long, value_name = "N", conflicts_with_all = ["count", "drain", "consumers", "pop", "filter", "pull_batch", "rate"])]
+    #[arg(value_parser = value_parser!(u64).range(1..=MAX_MESSAGES))]
+    query: Option<u64>,
+    /// Send nothing, and keep a pull waiting on each queue, renewed after 15 s as a push consumer's is
+    #[arg(long, conflicts_with_all = ["count", "drain", "query", "pop", "filter", "keys", "batch", "rate"])]
+    idle: bool,
     /// The CPUs to run on, such as 2-3; each needs its own queue, connection and consumer [default: the last]
     #[arg(long, value_name = "LIST")]
     cpus: Option<Cpus>,
@@ -82,7 +100,7 @@ pub struct BenchArgs {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
-    /// Write send.hgrm and end-to-end.hgrm into this directory
+    /// Write a file for each latency, such as send.hgrm, into this directory
     #[arg(long, value_name = "DIR")]
     hgrm: Option<PathBuf>,
     /// Write a page that plots latency by percentile
@@ -111,13 +129,16 @@ impl BenchArgs {
     fn plan(&self) -> anyhow::Result<Plan> {
         let queues = i64::from(self.topics) * i64::from(self.queues);
         ensure!(queues <= MAX_QUEUES, "--topics times --queues may be at most {MAX_QUEUES}");
-        let largest_batch = (MAX_BODY / (self.size + bench::batch_overhead())).max(1);
+        let keys = self.keys || self.query.is_some();
+        let largest_batch = (MAX_BODY / (self.size + bench::batch_overhead(keys, self.filter))).max(1);
         ensure!(
             self.batch as usize <= largest_batch,
             "at this --size, --batch may be at most {largest_batch}"
         );
-        ensure!(self.drain.is_none() || self.consumers > 0, "--drain needs at least one consumer");
-        let timed = Extent::Timed { warm_up: self.warm_up, duration: self.duration };
+        for (option, given) in [("--drain", self.drain.is_some()), ("--pop", self.pop), ("--idle", self.idle)]
+        {
+            ensure!(!given || self.consumers > 0, "{option} needs at least one consumer");
+        }
         Ok(Plan {
             name_server: self.name_server,
             topics: match self.topics {
@@ -127,11 +148,13 @@ impl BenchArgs {
             queues: self.queues,
             size: self.size,
             batch: self.batch,
+            keys,
             connections: self.connections,
             window: self.window,
             consumers: self.consumers,
+            reading: self.reading()?,
             pull_batch: self.pull_batch,
-            extent: self.count.map(Extent::Count).or(self.drain.map(Extent::Drain)).unwrap_or(timed),
+            extent: self.extent(),
             rate: self.rate,
             cpus: match &self.cpus {
                 Some(cpus) => cpus.as_slice().to_vec(),
@@ -139,6 +162,32 @@ impl BenchArgs {
             },
             timeout: self.timeout,
         })
+    }
+
+    fn extent(&self) -> Extent {
+        let timing = Timing { warm_up: self.warm_up, duration: self.duration };
+        match (self.count, self.drain, self.query) {
+            (Some(count), ..) => Extent::Count(count),
+            (_, Some(count), _) => Extent::Drain(count),
+            (.., Some(count)) => Extent::Query(count, timing),
+            _ if self.idle => Extent::Idle(timing),
+            _ => Extent::Timed(timing),
+        }
+    }
+
+    fn reading(&self) -> anyhow::Result<Reading> {
+        if let Some(filter) = self.filter {
+            // Live, the last misses would be passed over only when a waiting pull timed out.
+            ensure!(self.drain.is_some(), "--filter needs --drain");
+            return Ok(Reading::Filtered(filter));
+        }
+        if !self.pop {
+            return Ok(Reading::Pull);
+        }
+        ensure!(self.pull_batch <= MAX_POP_BATCH, "with --pop, --pull-batch may be at most {MAX_POP_BATCH}");
+        let is_one_cpu = self.cpus.as_ref().is_none_or(|cpus| cpus.as_slice().len() == 1);
+        ensure!(is_one_cpu, "--pop runs on one CPU, because a pop may return any queue's messages");
+        Ok(Reading::Pop)
     }
 
     fn publish(&self, report: &Report) -> anyhow::Result<()> {

@@ -14,7 +14,7 @@ use serde::{Serialize, Serializer};
 use super::books::{Books, Refusals};
 use super::ledger::Faults;
 use super::meter::Meter;
-use super::plan::{Extent, Plan};
+use super::plan::{Extent, Plan, Reading};
 use super::schedule::Nanos;
 use crate::remoting::client::Master;
 use crate::runtime::{Host, Machine, Millis};
@@ -26,9 +26,18 @@ const QUANTILES: [(&str, f64); 6] =
 pub struct Report {
     workload: String,
     broker: SocketAddr,
-    send: Flow,
+    /// Absent for an idle run.
+    send: Option<Flow>,
     /// Absent without consumers, and then delivery was not checked.
     delivery: Option<Flow>,
+    /// The part of the delivery that a filter left out.
+    passed_over: u64,
+    /// Its messages are queries.
+    query: Option<Flow>,
+    /// Clients drop these, so they are no fault.
+    false_hits: u64,
+    /// Its messages are the pulls of an idle run that came back, and its latency is their wait.
+    wait: Option<Flow>,
     faults: Faults,
     /// By reply code.
     refusals: BTreeMap<i32, Refusals>,
@@ -36,7 +45,7 @@ pub struct Report {
     unsent: u64,
 }
 
-/// Sends or deliveries.
+/// Sends, deliveries or answers.
 #[derive(Serialize)]
 struct Flow {
     messages_with_warm_up: u64,
@@ -54,23 +63,39 @@ struct Latency(Histogram<u64>);
 
 impl Report {
     pub(super) fn new(plan: &Plan, broker: &Master, books: Vec<Books>) -> Self {
-        let consumed = plan.consumers > 0;
+        let consumed = plan.checks_delivery();
         let ledgers = || books.iter().flat_map(|books| &books.queues).map(|queue| &queue.ledger);
-        let faults = ledgers().map(|ledger| ledger.faults(consumed)).sum();
+        let mut faults: Faults = ledgers().map(|ledger| ledger.verdict(consumed)).sum();
+        if plan.reading == Reading::Pop {
+            // Pops in flight together promise no order.
+            faults.reordered = 0;
+        }
         let stored_out_of_order = ledgers().map(|ledger| ledger.stored_out_of_order()).sum();
-        let unsent = books.iter().map(|books| books.unsent).sum();
+        let sum = |count: fn(&Books) -> u64| books.iter().map(count).sum();
+        let (unsent, passed_over, false_hits) =
+            (sum(|of| of.unsent), sum(|of| of.passed_over), sum(|of| of.false_hits));
         let mut refusals = BTreeMap::new();
         for (&code, more) in books.iter().flat_map(|books| &books.refusals) {
             refusals.entry(code).or_insert_with(|| Refusals { requests: 0, ..more.clone() }).requests +=
                 more.requests;
         }
-        let (sends, deliveries) = books.into_iter().map(|books| (books.sends, books.deliveries)).unzip();
+        let (sends, deliveries, answers): (_, _, Vec<_>) =
+            books.into_iter().map(|of| (of.sends, of.deliveries, of.answers)).collect();
         let is_drain = matches!(plan.extent, Extent::Drain(_));
+        let (query, wait) = match plan.extent {
+            Extent::Query(..) => (Some(Flow::new(answers, plan.size, true)), None),
+            Extent::Idle(_) => (None, Some(Flow::new(answers, 0, true))),
+            Extent::Timed(_) | Extent::Count(_) | Extent::Drain(_) => (None, None),
+        };
         Self {
             workload: plan.to_string(),
             broker: broker.address,
-            send: Flow::new(sends, plan.size, true),
+            send: wait.is_none().then(|| Flow::new(sends, plan.size, true)),
             delivery: consumed.then(|| Flow::new(deliveries, plan.size, !is_drain)),
+            passed_over,
+            query,
+            false_hits,
+            wait,
             faults,
             refusals,
             stored_out_of_order,
@@ -80,13 +105,18 @@ impl Report {
 
     /// Whether the broker took messages, and did nothing wrong with them.
     pub fn passed(&self) -> bool {
-        self.send.messages_with_warm_up > 0 && !self.faults.any()
+        self.send.as_ref().is_none_or(|send| send.messages_with_warm_up > 0) && !self.faults.any()
     }
 
     /// The latencies that were measured, by name.
     fn latencies(&self) -> impl Iterator<Item = (&'static str, &Latency)> {
-        let flows = [("send", Some(&self.send)), ("end-to-end", self.delivery.as_ref())];
-        flows.into_iter().filter_map(|(name, flow)| Some((name, flow?.latency_us.as_ref()?)))
+        let flows = [
+            ("send", &self.send),
+            ("end-to-end", &self.delivery),
+            ("query", &self.query),
+            ("wait", &self.wait),
+        ];
+        flows.into_iter().filter_map(|(name, flow)| Some((name, flow.as_ref()?.latency_us.as_ref()?)))
     }
 }
 

@@ -26,16 +26,23 @@ impl Display for Report {
 
 impl Report {
     fn throughput(&self) -> String {
-        let flows = once(("sent", &self.send)).chain(self.delivery.iter().map(|flow| ("delivered", flow)));
-        let rows = flows.map(|(name, flow)| {
-            vec![
-                name.to_owned(),
-                HumanCount(flow.messages_per_second.round() as u64).to_string(),
-                ByteSize(flow.bytes_per_second as u64).to_string(),
-                HumanCount(flow.messages).to_string(),
-                format!("{:.2}", flow.seconds),
-            ]
-        });
+        let delivered = if self.passed_over > 0 { "filtered" } else { "delivered" };
+        let flows = [
+            ("sent", &self.send),
+            (delivered, &self.delivery),
+            ("queried", &self.query),
+            ("pulls renewed", &self.wait),
+        ];
+        let rows =
+            flows.into_iter().filter_map(|(name, flow)| Some((name, flow.as_ref()?))).map(|(name, flow)| {
+                vec![
+                    name.to_owned(),
+                    HumanCount(flow.messages_per_second.round() as u64).to_string(),
+                    ByteSize(flow.bytes_per_second as u64).to_string(),
+                    HumanCount(flow.messages).to_string(),
+                    format!("{:.2}", flow.seconds),
+                ]
+            });
         table(["Throughput", "messages/s", "bytes/s", "messages", "seconds"], rows)
     }
 
@@ -66,6 +73,8 @@ impl Report {
             (refusals.requests, format!("requests were refused with code {code}: {}", refusals.first_remark))
         });
         let others = [
+            (self.passed_over, "messages were passed over by the filter, and count towards its rate."),
+            (self.false_hits, "messages came back from a query for another key."),
             (
                 self.unsent,
                 "sends were due but never went out: the rate was too high, and latency is understated.",
@@ -80,25 +89,34 @@ impl Report {
     }
 
     fn verdict(&self) -> String {
-        let Faults { lost, duplicated, reordered, damaged, reused_offsets, mismatched_queues } = self.faults;
+        let Faults { lost, duplicated, reordered, damaged, unwanted, reused_offsets, mismatched_queues } =
+            self.faults;
         let faults = [
             (lost, "lost"),
             (duplicated, "duplicated"),
             (reordered, "reordered"),
             (damaged, "damaged"),
+            (unwanted, "delivered against the filter"),
             (reused_offsets, "acknowledged with an offset already in use"),
             (mismatched_queues, "queues delivered at other offsets than they acknowledged"),
         ];
         let found = faults.iter().filter(|(count, _)| *count > 0);
         let found: Vec<_> = found.map(|(count, fault)| format!("{} {fault}", HumanCount(*count))).collect();
-        match &self.delivery {
+        match (&self.delivery, &self.query) {
             _ if self.faults.any() => format!("FAILED: {}.", found.join(", ")),
             _ if !self.passed() => "FAILED: the broker took no message.".into(),
-            None => "Delivery was not checked, as there were no consumers.".into(),
-            Some(delivery) => format!(
-                "All {} messages were delivered: none lost, duplicated, reordered or damaged.",
-                HumanCount(delivery.messages_with_warm_up)
+            _ if self.wait.is_some() => "Nothing was sent, and a pull was kept on each queue.".into(),
+            (Some(delivery), _) => format!(
+                "All {} messages were delivered: none lost, duplicated or damaged.",
+                HumanCount(delivery.messages_with_warm_up - self.passed_over)
             ),
+            (_, Some(query)) => {
+                format!(
+                    "All {} queries found their message, once and intact.",
+                    HumanCount(query.messages_with_warm_up)
+                )
+            }
+            (None, None) => "Delivery was not checked, as there were no consumers.".into(),
         }
     }
 }
