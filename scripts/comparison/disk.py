@@ -14,10 +14,11 @@ def measure() -> Figures:
     if not shutil.which("fio"):
         return {}
     with scratch() as directory:
-        # Blocks are slower the first time that they are written, so each is written before the timing.
-        durable_writes(directory, "--bs=4m")
+        # One pass over a file that is only allocated. It leaves every block written for the others.
+        fresh = durable_writes(directory, "--bs=256k", "--fallocate=native")
         timed = ["--time_based", "--runtime=2"]
         return {
+            "fresh_bytes_per_second": fresh["bw_bytes"],
             "bytes_per_second": durable_writes(directory, "--bs=256k", *timed)["bw_bytes"],
             "small_write_us": durable_writes(directory, "--bs=4k", *timed)["lat_ns"]["mean"] / 1000,
         }
