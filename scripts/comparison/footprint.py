@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from .load import Figures, bench, medians
 from .servers import HOST, Failure, Rig, Server
+from .workloads import Options
 
 SETTLE_SECONDS = 1
 LONE_SENDS = 1000
@@ -25,8 +26,8 @@ def measure_once(rig: Rig) -> Figures:
     with rig.pintle() as server:
         time.sleep(SETTLE_SECONDS)
         idle = server.resident_bytes()
-        lone = {"topic": TOPIC, "count": LONE_SENDS, "size": 200, "queues": 1, "connections": 1, "window": 1}
-        bench(rig, server, lone)
+        lone: Options = {"count": LONE_SENDS, "size": 200, "queues": 1, "connections": 1, "window": 1}
+        bench(rig, server, lone | {"topic": TOPIC})
         sizes, positions = zip(*records(server), strict=True)
         return {
             "idle_megabytes": idle / 1e6,

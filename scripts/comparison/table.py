@@ -11,30 +11,37 @@ COLUMNS = ["Workload", "pintle", "Apache", "Ratio", "Target", "Met", "pintle CPU
 LEGEND = """\
 Messages a second, with 1 KiB bodies, 16 queues and 4 connections of 64 in flight unless stated.
 Each broker has one core, and flushes before it acknowledges. CPU is the broker's, for each message.
-Reply-only is the same load on a server that stores nothing."""
+Reply-only is the same load on a server that stores nothing. A filter's rate counts the messages
+that it passes over. The ratio for keys is to pintle's own rate without them."""
 # The figure, its title, its format and the most that it may be.
 FOOTPRINT = [
     ("idle_megabytes", "Resident memory when idle", "{:.1f} MB", 30),
     ("seconds_to_ready", "Time to ready", "{:.2f} s", 0.5),
     ("log_overhead", "Log bytes for a lone 200-byte send, over its record's size", "{:.2f}", 1.25),
 ]
-SHORTFALLS = {"refused": "requests were refused", "unsent": "sends were due but never went out"}
+SHORTFALLS = {
+    "refused": "requests were refused",
+    "unsent": "sends were due but never went out",
+    "false_hits": "messages came back from a query for another key",
+}
 
 
 def render(pintle: Side, apache: Side, limits: Side) -> str:
     parts = []
     if measured := [workload for workload in WORKLOADS if workload.name in pintle | apache]:
-        rows = [row(each, *(side.get(each.name) for side in (pintle, apache, limits))) for each in measured]
+        rows = [row(workload, pintle, apache, limits) for workload in measured]
         parts += [
             markdown(COLUMNS, rows),
             LEGEND,
             *shortfalls("pintle", pintle),
             *shortfalls("Apache", apache),
         ]
-    if disk := limits.get("disk"):
+    if "fresh_bytes_per_second" in (disk := limits.get("disk", {})):
         parts.append(
-            f"The disk writes {disk['bytes_per_second'] / 1e9:.2f} GB/s in durable pieces of 256 KiB, "
-            f"and makes 4 KiB durable in {disk['small_write_us']:.0f} µs."
+            f"In durable pieces of 256 KiB, the disk writes {disk['fresh_bytes_per_second'] / 1e9:.2f} GB/s "
+            "to fresh blocks, as a growing log does, "
+            f"and {disk['bytes_per_second'] / 1e9:.2f} GB/s to blocks written before. "
+            f"It makes 4 KiB durable in {disk['small_write_us']:.0f} µs."
         )
     if footprint := pintle.get("footprint"):
         rows = [
@@ -45,36 +52,32 @@ def render(pintle: Side, apache: Side, limits: Side) -> str:
     return "\n\n".join(parts)
 
 
-def row(
-    workload: Workload, pintle: Figures | None, apache: Figures | None, limit: Figures | None
-) -> list[str]:
-    is_latency = workload.figure == "send p99"
+def row(workload: Workload, pintle: Side, apache: Side, limits: Side) -> list[str]:
+    def value(side: Side) -> str:
+        return workload.show(side[workload.name]["value"]) if workload.name in side else ""
 
-    def value(figures: Figures | None) -> str:
-        if not figures:
-            return ""
-        return f"{figures['value'] / 1000:.2f} ms" if is_latency else f"{figures['value']:,.0f}"
+    def cpu(side: Side) -> str:
+        micros = side.get(workload.name, {}).get("cpu_us")
+        return "" if micros is None else f"{micros:.2f} µs"
 
-    def cpu(figures: Figures | None) -> str:
-        return f"{figures['cpu_us']:.2f} µs" if figures else ""
+    judged = judgement(workload, pintle, apache)
+    return [workload.title, value(pintle), value(apache), *judged, cpu(pintle), cpu(apache), value(limits)]
 
-    ratio = met = ""
-    if pintle and apache:
-        times = pintle["value"] / apache["value"]
-        ratio = f"{times:.3g}x"
-        met = verdict(times <= workload.target if is_latency else times >= workload.target)
-    target = f"{'≤' if is_latency else '≥'} {workload.target:g}x"
-    return [
-        workload.title,
-        value(pintle),
-        value(apache),
-        ratio,
-        target,
-        met,
-        cpu(pintle),
-        cpu(apache),
-        value(limit),
-    ]
+
+def judgement(workload: Workload, pintle: Side, apache: Side) -> tuple[str, str, str]:
+    """The ratio, the target and whether it is met."""
+    ours = pintle.get(workload.name)
+    if workload.figure == "idle CPU":
+        return "", f"< {workload.target:.0%}", verdict(ours["value"] < workload.target) if ours else ""
+    other = pintle.get(workload.baseline) if workload.baseline else apache.get(workload.name)
+    target = (
+        f"{'≤' if workload.is_latency else '≥'} {workload.target:g}x{' own' if workload.baseline else ''}"
+    )
+    if not (ours and other):
+        return "", target, ""
+    times = ours["value"] / other["value"]
+    met = times <= workload.target if workload.is_latency else times >= workload.target
+    return f"{times:.3g}x", target, verdict(met)
 
 
 def shortfalls(broker: str, side: Side) -> Iterator[str]:

@@ -3,8 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# The options of `pintle bench` that hold unless a workload says otherwise.
-DEFAULTS = {"size": 1024, "queues": 16, "connections": 4, "window": 64, "consumers": 0}
+# The options of `pintle bench`. True stands for a flag, and None drops a default.
+Options = dict[str, int | str | None]
+
+# These hold unless a workload says otherwise.
+DEFAULTS: Options = {"size": 1024, "queues": 16, "connections": 4, "window": 64, "consumers": 0}
+# Stores a backlog quickly, where only reading it is timed.
+FILL: Options = {"batch": 100, "window": 4, "consumers": 1}
 
 
 @dataclass(frozen=True)
@@ -12,15 +17,43 @@ class Workload:
     name: str
     title: str
     # As a multiple of Apache's figure: the least for a rate, the most for a latency.
+    # For idle CPU it is the most, as a share of a core.
     target: float
-    options: dict[str, int]
-    figure: Literal["send rate", "send p99", "drain rate"] = "send rate"
-    # Apache makes a file for each queue when its first message comes.
+    options: Options
+    figure: Literal["send rate", "send p99", "drain rate", "query p99", "idle CPU"] = "send rate"
+    # Holds pintle against its own figure in this workload, instead of against Apache.
+    baseline: str | None = None
+    # Seconds for Apache to compile a new path, or to make a file for each queue.
     extra_warm_up: float = 0
+    # Changes to the options for an untimed first run on Apache, since a drain has no warm-up.
+    rehearsal: Options | None = None
+    # What it leaves behind would burden the other workloads.
+    own_apache: bool = False
+
+    @property
+    def is_latency(self) -> bool:
+        return self.figure in ("send p99", "query p99")
+
+    @property
+    def has_limit(self) -> bool:
+        """Whether the reply-only server can answer it."""
+        return not self.options.keys() & {"filter", "pop", "query", "idle"}
+
+    def show(self, value: float) -> str:
+        if self.figure == "idle CPU":
+            return f"{value:.2%}"
+        return f"{value / 1000:.2f} ms" if self.is_latency else f"{value:,.0f}"
+
+
+def filtered(kind: str, title: str) -> Workload:
+    options: Options = FILL | {"drain": 2_000_000, "size": 128, "filter": kind}
+    # One match a pull makes many pulls of a small backlog.
+    return Workload(kind, title, 3, options, "drain rate", rehearsal={"drain": 1_000_000, "pull-batch": 1})
 
 
 WORKLOADS = [
     Workload("base", "1 KiB", 10, {}),
+    Workload("keys", "1 KiB with a key each", 0.85, {"keys": True}, baseline="base", extra_warm_up=3),
     Workload("small", "128 B", 12, {"size": 128}),
     Workload("large", "64 KiB, 8 in flight each", 4, {"size": 64 << 10, "window": 8}),
     Workload("connections", "64 connections, one in flight each", 2, {"connections": 64, "window": 1}),
@@ -29,6 +62,33 @@ WORKLOADS = [
     Workload(
         "drain", "Draining a cached backlog, 32 a pull", 2, {"drain": 1_000_000, "consumers": 1}, "drain rate"
     ),
-    # Last, because one Apache serves all workloads, and these queues would burden the others.
+    filtered("tag", "Tag filter that matches 1%, 128 B"),
+    filtered("sql", "SQL filter that matches 1%, 128 B"),
+    Workload(
+        "pop",
+        "Draining by pop, with an ack each",
+        5,
+        FILL | {"drain": 200_000, "pop": True},
+        "drain rate",
+        rehearsal={"drain": 300_000},
+        own_apache=True,
+    ),
+    Workload(
+        "query",
+        "Key query p99, 10 million of 128 B",
+        1,
+        FILL | {"query": 10_000_000, "size": 128, "consumers": None},
+        "query p99",
+        extra_warm_up=15,
+        own_apache=True,
+    ),
+    Workload(
+        "idle",
+        "CPU with 10,000 waiting pulls",
+        0.01,
+        {"idle": True, "queues": 10_000, "consumers": 4},
+        "idle CPU",
+    ),
+    # Last, because one Apache serves most workloads, and these queues would burden the others.
     Workload("queues", "10,000 queues", 10, {"queues": 10_000}, extra_warm_up=8),
 ]
