@@ -8,11 +8,11 @@ use super::books::{Books, Queue};
 use super::ledger::Ledger;
 use super::plan::Plan;
 use crate::remoting::client::{Client, Error, Master, successful};
+use crate::remoting::codec::codes::request;
 use crate::remoting::codec::{Command, FrameWriter};
 use crate::runtime::{Host, Machine};
 
 const POLL_EVERY: Duration = Duration::from_millis(20);
-const STORE_OFFSET: i32 = 15;
 
 /// Creates or grows the topics on the name server's first broker. Topics never shrink.
 pub async fn prepare(plan: &Plan) -> anyhow::Result<(Master, Vec<Queue>)> {
@@ -61,7 +61,7 @@ pub async fn skip_older_messages(
     };
     let used = books.queues.iter().filter(|queue| queue.first_offset > 0);
     broker
-        .call_each(STORE_OFFSET, used, write, |reply: &Command<'_>| successful(reply).map(drop))
+        .call_each(request::COMMIT_OFFSET, used, write, |reply: &Command<'_>| successful(reply).map(drop))
         .await
         .map(drop)
 }
