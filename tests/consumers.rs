@@ -145,7 +145,7 @@ fn a_bad_filter_gets_its_code_and_position_wherever_it_comes() {
 fn a_message_with_the_largest_properties_and_body_can_still_be_buried_and_sent_back() {
     let data = scratch();
     let (broker, mut client) = start(data.path());
-    let properties = format!("UNIQ_KEY\u{1}k\u{2}p\u{1}{}", "v".repeat(32_730));
+    let properties = format!("UNIQ_KEY\u{1}k\u{2}p\u{1}{}", "v".repeat(32_705));
     let sent = client.ok(&Request::send("T", 1, vec![7; 4 << 20]).with("i", properties));
     client.ok(&send_back(&sent, -1));
     assert_eq!(run(&broker, ["dead-letters", "redrive", GROUP]), "dead letters sent back: 1\n");

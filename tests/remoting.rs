@@ -83,8 +83,12 @@ fn a_message_comes_back_as_it_was_sent() {
             (client.socket.local_addr().unwrap(), broker.address)
         );
         let key = sent.field("transactionId").unwrap();
-        let expected: [(&[u8], &[u8]); 3] =
-            [(b"k", "\"订\\".as_bytes()), (b"UNIQ_KEY", key), (b"CLUSTER", b"DefaultCluster")];
+        let expected: [(&[u8], &[u8]); 4] = [
+            (b"k", "\"订\\".as_bytes()),
+            (b"UNIQ_KEY", key),
+            (b"MSG_REGION", b"DefaultRegion"),
+            (b"CLUSTER", b"DefaultCluster"),
+        ];
         assert_eq!(message.properties.iter().collect::<Vec<_>>(), expected);
         assert_eq!(key.len(), 32);
         assert_eq!(

@@ -39,7 +39,7 @@ pub use query::KeyQuery;
 pub use refusal::{Reason, Refusal};
 pub use retry::Failure;
 pub use routing::Mail;
-pub use send::{Acknowledge, Receipt};
+pub use send::{Acknowledge, REGION, Receipt};
 use shard::Shard;
 
 use crate::runtime::Host;

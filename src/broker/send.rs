@@ -15,6 +15,7 @@ use crate::store::message::{MAX_BODY, MAX_PROPERTIES, Message, body_crc};
 use crate::store::properties::{self, CLUSTER, Properties, UNIQUE_KEY};
 use crate::store::{Appended, MAX_GROUP, Position, stored_size};
 
+pub const REGION: &str = "DefaultRegion";
 /// More in flight than this would only wait longer for the disk.
 const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 
@@ -161,7 +162,7 @@ impl Broker {
         for (name, value) in given.iter() {
             match name {
                 // A message that is sent on must not keep the marks of its last delivery.
-                b"CLUSTER" | b"POP_CK" => continue,
+                b"CLUSTER" | b"MSG_REGION" | b"POP_CK" => continue,
                 b"UNIQ_KEY" => unique_key = Some(UniqueKey::from_slice(value)),
                 b"TRAN_MSG" if value.eq_ignore_ascii_case(b"true") => {
                     return Err(unsupported("transactional"));
@@ -179,6 +180,8 @@ impl Broker {
             properties::push(out, UNIQUE_KEY, made);
             UniqueKey::from_slice(&made)
         });
+        // Java traces the consumption only of a message that has this.
+        properties::push(out, "MSG_REGION", REGION);
         properties::push(out, CLUSTER, &self.config.cluster_name);
         match out.len() - start {
             ..=MAX_PROPERTIES => Ok(unique_key),

@@ -51,6 +51,29 @@ fn waiting_pops_share_what_comes_on_any_core() {
 }
 
 #[test]
+fn a_trickle_on_one_queue_reaches_every_consumer() {
+    let rig = Rig::new(8, 1);
+    let shares = RefCell::new([0; 6]);
+    let consume = async |number: usize| {
+        let popper = rig.stranger();
+        loop {
+            for got in popper.popping(Pop { wait: seconds(9), ..popper.claim("*", 32) }).await {
+                shares.borrow_mut()[number] += 1;
+                popper.acknowledging(&got).await.unwrap();
+            }
+        }
+    };
+    let trickle = async {
+        for _ in 0..120 {
+            rig.sending("T", 0, "m").await;
+            rig.world.sleep(Duration::from_millis(100)).await;
+        }
+    };
+    rig.run(async { drop::<Vec<()>>(join_all((0..6).map(&consume)).await) }.or(trickle));
+    assert!(shares.borrow().iter().all(|&share| share >= 10), "{shares:?}");
+}
+
+#[test]
 fn changing_the_invisible_time_replaces_the_receipt_and_wakes_a_waiting_pop() {
     let rig = Rig::new(3, 1);
     rig.send(0, &["m"]);

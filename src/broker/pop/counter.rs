@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
@@ -12,6 +13,8 @@ use crate::broker::catalog::GroupId;
 use crate::broker::ledger::Seat;
 use crate::broker::shard::Shard;
 use crate::store::TopicId;
+
+const HEAD_START: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub struct Counter {
@@ -53,19 +56,31 @@ impl Broker {
     }
 
     /// Tells waiting pops that a group's leases have changed.
-    pub(super) fn call_waiting(&self, shard: &Shard, topic: TopicId, group: GroupId) {
+    pub(super) fn call_waiting(self: &Rc<Self>, shard: &Shard, topic: TopicId, group: GroupId) {
         let cores =
             shard.counter.interested.borrow_mut().get_mut(&topic).and_then(|groups| groups.remove(&group));
         self.call_lobbies(cores.unwrap_or_default(), topic, group);
     }
 
-    fn call_lobbies(&self, cores: BTreeSet<usize>, topic: TopicId, group: GroupId) {
-        for core in cores {
-            if core == self.outbox.core() {
-                self.lobby.call((topic, group));
+    /// The shard's own core would win every race, so one core, drawn by lot, gets a head start.
+    fn call_lobbies(self: &Rc<Self>, cores: BTreeSet<usize>, topic: TopicId, group: GroupId) {
+        let call = move |broker: &Self, core| {
+            if core == broker.outbox.core() {
+                broker.lobby.call((topic, group));
             } else {
-                self.run_on(core, move |broker| broker.lobby.call((topic, group)));
+                broker.run_on(core, move |broker| broker.lobby.call((topic, group)));
             }
+        };
+        let mut cores: Vec<_> = cores.into_iter().collect();
+        if !cores.is_empty() {
+            call(self, cores.swap_remove(self.host.random() as usize % cores.len()));
+        }
+        if !cores.is_empty() {
+            let broker = self.clone();
+            self.spawn(async move {
+                broker.host.sleep(HEAD_START).await;
+                cores.into_iter().for_each(|core| call(&broker, core));
+            });
         }
     }
 }

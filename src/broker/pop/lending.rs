@@ -242,11 +242,12 @@ impl Lending<'_> {
                     self.retry_by(self.token + RECHECK);
                     break;
                 }
-                _ if turn_after.is_some() => {}
-                Verdict::SetAside => {
-                    self.write(Change::Grant(seat, Grant { left: vec![offset], ..self.grant(next) }))
+                Verdict::Skip if self.claim.ordered_attempt.is_some() => {
+                    self.write(Change::Release(seat, vec![offset]))
                 }
-                Verdict::Skip => self.write(Change::Release(seat, vec![offset])),
+                _ if turn_after.is_some() => {}
+                // Someone wanted it once, so it is kept even if that member is not online now.
+                _ => self.write(Change::Grant(seat, Grant { left: vec![offset], ..self.grant(next) })),
             }
             shard
                 .counter

@@ -1,61 +1,69 @@
 //! Where the pops that a core has taken wait until a shard has something for them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use event_listener::{Event, EventListener};
 use foldhash::HashMap;
 
 use crate::broker::catalog::GroupId;
+use crate::runtime::Bell;
 use crate::store::TopicId;
 
 type Room = (TopicId, GroupId);
-/// The queue asked for and the filter. Pops in one line can stand in for each other.
-type Line = (Option<u32>, u64);
+/// The queue asked for and the filter. Pops that have these in common can stand in for each other.
+type Kind = (Option<u32>, u64);
+/// By the order of arrival.
+type Line = BTreeMap<u64, Rc<Bell>>;
 
 /// Only the first of each line is called, and it calls the next as it leaves. So a message costs one or
-/// two attempts, however many pops are waiting.
+/// two attempts however many pops are waiting, and goes to the one that has waited longest.
 #[derive(Default)]
-pub struct Lobby(RefCell<HashMap<Room, HashMap<Line, Rc<Event>>>>);
+pub struct Lobby {
+    rooms: RefCell<HashMap<Room, HashMap<Kind, Line>>>,
+    arrivals: Cell<u64>,
+}
 
 pub(super) struct Place<'a> {
     lobby: &'a Lobby,
-    room: Room,
-    line: Line,
-    call: Rc<Event>,
+    key: (Room, Kind, u64),
+    pub called: Rc<Bell>,
+}
+
+fn call_first(line: &Line) {
+    if let Some(first) = line.values().next() {
+        first.ring();
+    }
 }
 
 impl Lobby {
-    pub(super) fn enter(&self, room: Room, line: Line) -> Place<'_> {
-        let call = self.0.borrow_mut().entry(room).or_default().entry(line).or_default().clone();
-        Place { lobby: self, room, line, call }
+    pub(super) fn enter(&self, room: Room, kind: Kind) -> Place<'_> {
+        let (number, called) = (self.arrivals.replace(self.arrivals.get() + 1), Rc::<Bell>::default());
+        self.rooms
+            .borrow_mut()
+            .entry(room)
+            .or_default()
+            .entry(kind)
+            .or_default()
+            .insert(number, called.clone());
+        Place { lobby: self, key: (room, kind, number), called }
     }
 
     pub(super) fn call(&self, room: Room) {
-        for line in self.0.borrow().get(&room).into_iter().flat_map(HashMap::values) {
-            line.notify(1);
-        }
-    }
-}
-
-impl Place<'_> {
-    pub fn listen(&self) -> EventListener {
-        self.call.listen()
+        self.rooms.borrow().get(&room).into_iter().flat_map(HashMap::values).for_each(call_first);
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.call.notify(1);
-        let mut rooms = self.lobby.0.borrow_mut();
-        // The lobby has one reference, and this is the other.
-        if Rc::strong_count(&self.call) == 2
-            && let Some(lines) = rooms.get_mut(&self.room)
-        {
-            lines.remove(&self.line);
-            if lines.is_empty() {
-                rooms.remove(&self.room);
-            }
+        let ((room, kind, number), mut rooms) = (self.key, self.lobby.rooms.borrow_mut());
+        let lines = rooms.entry(room).or_default();
+        let line = lines.entry(kind).or_default();
+        line.remove(&number);
+        call_first(line);
+        lines.retain(|_, line| !line.is_empty());
+        if lines.is_empty() {
+            rooms.remove(&room);
         }
     }
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 pub use counter::Counter;
 use futures_lite::FutureExt;
+use futures_lite::future::poll_once;
 use lending::{Claim, Loan};
 pub use lobby::Lobby;
 
@@ -72,10 +73,19 @@ impl Broker {
         check_invisible(pop.invisible)?;
         let (topic, deadline) = (self.topic(pop.topic)?.id, self.host.uptime() + pop.wait.min(MAX_WAIT));
         let group = self.subscribe(pop.group, pop.topic, None).await?.id;
-        let place = self.lobby.enter((topic, group), (pop.queue, pop.filter.fingerprint));
+        let mut place = None;
         loop {
-            // Listening before looking, it cannot miss what comes in between.
-            let (held, called) = (turn().await?, place.listen());
+            let held = match poll_once(turn()).await {
+                Some(held) => held?,
+                None => {
+                    // A client that is slow to read must not hold up the line.
+                    place = None;
+                    turn().await?
+                }
+            };
+            // In line before it looks, it cannot miss what comes in between.
+            let place = place
+                .get_or_insert_with(|| self.lobby.enter((topic, group), (pop.queue, pop.filter.fingerprint)));
             let claim = self.claim(&pop)?;
             let (mut shards, mut retry_at) = (claim.shards()?, Millis::MAX);
             fastrand::Rng::with_seed(self.host.random()).shuffle(&mut shards);
@@ -97,7 +107,9 @@ impl Broker {
             } else if left.is_zero() {
                 return Ok(Popped { token: now, ..Popped::default() });
             } else {
-                called
+                place
+                    .called
+                    .rung()
                     .or(self.host.sleep(left.min(Duration::from_millis(retry_at.saturating_sub(now).max(1)))))
                     .await;
             }

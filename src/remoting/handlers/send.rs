@@ -6,7 +6,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::{Handled, in_task};
-use crate::broker::{Acknowledge, Failure, Reason, Receipt, Refusal, Topic, names};
+use crate::broker::{Acknowledge, Failure, REGION, Reason, Receipt, Refusal, Topic, names};
 use crate::remoting::codec::batch::Item;
 use crate::remoting::codec::codes::response;
 use crate::remoting::codec::{BadField, Command, Encoding, Head, parse_number};
@@ -225,7 +225,7 @@ impl Acknowledge for Connection {
                 .number("queueId", receipt.queue)
                 .number("queueOffset", receipt.first_offset)
                 .field("transactionId", receipt.unique_key)
-                .plain_field("MSG_REGION", |out| out.extend_from_slice(b"DefaultRegion"))
+                .plain_field("MSG_REGION", |out| out.extend_from_slice(REGION.as_bytes()))
                 .plain_field("TRACE_ON", |out| out.extend_from_slice(b"true"))
         });
     }
