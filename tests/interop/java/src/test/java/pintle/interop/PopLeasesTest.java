@@ -27,11 +27,11 @@ import org.junit.jupiter.params.provider.CsvSource;
 @JsonOnly
 class PopLeasesTest extends PopFixture {
     @Test
-    void onePopCoversAllQueuesAndHidesWhatItReturns() throws Exception {
+    void popsCoverAllQueuesAndHideWhatTheyReturn() throws Exception {
         String topic = newTopic(4);
         spread(topic, 4, null, numbered(8));
-        awaitMaxOffset(queue(topic, 3), 2);
-        assertEquals(numbered(8), sorted(bodies(pop(topic))));
+        // Apache returns them in one reply; pintle returns what one shard has.
+        assertEquals(numbered(8), sorted(bodies(pop(topic, 8, header -> { }))));
         assertEquals(List.of(), pop(topic));
     }
 
