@@ -7,7 +7,9 @@ use base64::Engine;
 use common::client::{Reply, Request, json, messages};
 use common::{Broker, Client, failure_of, pintle, scratch};
 use pintle::remoting::codec::Encoding;
+use pintle::remoting::codec::batch::Item;
 use pintle::remoting::codec::codes::{request, response};
+use pintle::store::properties::Properties;
 use serde_json::json;
 
 const GROUP: &str = "readers";
@@ -139,6 +141,33 @@ fn a_bad_filter_gets_its_code_and_position_wherever_it_comes() {
     ] {
         assert!(client.expect(response::BAD_FILTER, &request).remark().contains("position 4"));
     }
+}
+
+#[test]
+fn a_match_is_found_past_a_long_run_of_misses_and_is_not_kept_waiting_by_another() {
+    let data = scratch();
+    let (_broker, mut client) = start(data.path());
+    let mut misses = Vec::new();
+    (0..20_000).for_each(|_| {
+        Item { user_flag: 0, body: br#"{"n": 0}"#, properties: Properties(&[]) }.encode(&mut misses)
+    });
+    let misses = Request::send("T", 0, misses).with("m", true);
+    for send in [&misses, &Request::send("T", 0, r#"{"n": 1}"#), &misses, &misses] {
+        client.ok(send);
+    }
+    let mut offset = 0;
+    let found = loop {
+        let reply = client.call(
+            &Request::pull("T", 0, offset).with("expressionType", "SQL92").with("subscription", "body.n = 1"),
+        );
+        let next = reply.number("nextBeginOffset").unwrap();
+        assert!(std::mem::replace(&mut offset, next) < next);
+        if reply.head.code != response::NO_MATCH {
+            break reply;
+        }
+    };
+    assert_eq!(messages(&found)[0].offset, 20_000);
+    assert!(offset < 60_001, "it went on to the end before it answered");
 }
 
 #[test]

@@ -30,6 +30,8 @@ FLOWS = {
     "query p99": "query",
     "idle CPU": "wait",
 }
+# Fills pintle's cache once, so that its memory has been touched as Apache's heap has.
+TOUCH_CACHE: Options = {"count": 2_000_000, "topic": "touch"}
 # On one core, Apache's compiler needs 45 s of load before it reaches its real rate.
 JIT_WARM_UP: list[Options] = [
     {"duration": "15s", "consumers": 1},
@@ -104,12 +106,12 @@ class Load:
         self.rig, self.duration, self.runs = rig, duration, runs
 
     def on_pintle(self, workload: Workload) -> Figures:
-        def run(duration: float) -> Figures:
-            # A new data directory each time, or the disk would fill.
-            with self.rig.pintle() as server:
-                return self._run("pintle", server, workload, WARM_UP, duration)
-
-        return medians(map(run, self._durations(workload)))
+        # A new data directory for each workload, or the disk would fill.
+        with self.rig.pintle() as server:
+            if workload.figure not in ("query p99", "idle CPU"):
+                bench(self.rig, server, TOUCH_CACHE)
+            durations = self._durations(workload)
+            return medians(self._run("pintle", server, workload, WARM_UP, each) for each in durations)
 
     def on_apache(self, workloads: list[Workload]) -> Iterator[tuple[str, Figures]]:
         if sharing := [workload for workload in workloads if not workload.own_apache]:

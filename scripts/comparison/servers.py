@@ -87,7 +87,7 @@ class Rig:
         names, broker = free_ports()
         with scratch() as data:
             command = [self.binary, "serve", "--data-dir", data, "--cpus", self.broker_cpu, "--flush", "sync"]
-            command += ["--name-server-port", names, "--broker-port", broker]
+            command += ["--name-server-port", names, "--broker-port", broker, "--memory", "4GiB"]
             with running(command, self.broker_cpu, "\nready\n") as (pid, seconds):
                 yield Server(pid, names, broker, seconds)
 

@@ -12,10 +12,11 @@ use super::{Broker, Filter, retry};
 use crate::store::message::Message;
 use crate::store::{self, QueueKey};
 
-/// A scan reports its progress after this many messages, so that the client can store it.
-const MAX_EXAMINED: u64 = 1 << 20;
 /// How long a scan may keep the core from its other work.
 const TURN: Duration = Duration::from_micros(500);
+/// A scan reports its progress after this many turns, and what it has found after far fewer.
+const MAX_TURNS: u32 = 200;
+const MAX_TURNS_WITH_A_MATCH: u32 = 4;
 const ENTRIES_AT_ONCE: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -141,7 +142,7 @@ pub struct Scanned {
 }
 
 impl Shard {
-    /// Ends when the room is used up, by what is taken or by what is set aside, or at the end of `offsets`.
+    /// Ends at the end of `offsets`, or when its time or room is used up, also by what is set aside.
     pub(super) async fn scan(
         &self,
         queue: QueueKey,
@@ -150,14 +151,18 @@ impl Shard {
         wants: &Wants,
         is_ordered: bool,
     ) -> store::Result<Scanned> {
-        let (reach, end) = (wants.reach(), offsets.end.min(offsets.start + MAX_EXAMINED));
+        let (reach, end) = (wants.reach(), offsets.end);
         let (mut scanned, mut is_full) =
             (Scanned { next: offsets.start, ..Scanned::default() }, room.messages == 0);
-        let mut turn_ends = None;
+        let (mut turns, mut turn_ends) = (0, None);
         while !is_full && scanned.next < end {
             if reach > Reach::Nothing
                 && self.host.uptime() > *turn_ends.get_or_insert(self.host.uptime() + TURN)
             {
+                turns += 1;
+                if turns >= if scanned.taken.is_empty() { MAX_TURNS } else { MAX_TURNS_WITH_A_MATCH } {
+                    break;
+                }
                 self.host.pause().await;
                 turn_ends = None;
             }

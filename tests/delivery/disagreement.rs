@@ -12,7 +12,7 @@ fn in_a_rolling_deploy_each_message_waits_for_a_member_that_wants_it() {
     assert_eq!(old.drain(RETRIES, 0), ["a1"]);
     let warnings = rig.warnings();
     assert_eq!(warnings[0], r#""old" filters T by "a", but "new" by "b""#);
-    assert!(warnings[1].starts_with("1 messages are set aside"), "{warnings:?}");
+    assert_eq!(warnings[1], "set aside until the reader of %RETRY%G wants them: 1 messages");
 
     // Even the member that wanted it may be gone for a while.
     rig.restart();
@@ -47,6 +47,16 @@ fn right_after_a_restart_a_member_not_yet_heard_from_loses_nothing() {
     rig.restart();
     assert_eq!(rig.join("quick", &[("T", "a")]).drain("T", 0), ["a"]);
     assert_eq!(rig.join("slow", &[("T", "b")]).drain(RETRIES, 0), ["b"]);
+}
+
+#[test]
+fn what_is_set_aside_for_members_that_read_no_retries_is_reported() {
+    let rig = Rig::new(10, 1);
+    let lite = ["a", "b"]
+        .map(|tag| rig.join_as(tag, &[("T", tag)], |member| drop(member.subscriptions.remove(RETRIES))));
+    rig.send(0, &["b1", "b2"]);
+    lite[0].drain("T", 0);
+    assert_eq!(rig.warnings()[1], "waiting in %RETRY%G, to which no member subscribes: 2 messages");
 }
 
 #[test]

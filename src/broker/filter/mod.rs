@@ -5,7 +5,7 @@ mod evaluate;
 mod lexer;
 mod parser;
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::num::NonZero;
 use std::sync::Arc;
 
@@ -79,7 +79,7 @@ impl Filter {
                 Reason::BadFilter.because(format!("the filter is wrong at position {position}: {what}"))
             })?),
         };
-        let fingerprint = foldhash::quality::FixedState::default().hash_one(format!("{rule:?}"));
+        let fingerprint = fingerprint(format!("{rule:?}"));
         Ok(Self { language, expression: expression.into(), fingerprint, rule })
     }
 
@@ -126,6 +126,11 @@ impl Filter {
             Rule::Sql(query) => evaluate::matches(&query.condition, message),
         }
     }
+}
+
+/// The same on every core.
+pub fn fingerprint(value: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(value)
 }
 
 /// The filters that a core has seen lately. Clients repeat theirs with every request.

@@ -50,11 +50,19 @@ impl Broker {
                     .push(format!("no member is reading {count} of the queues of {}: {named:?}", topic.name));
             }
         }
+        let retry_topic = names::retry_topic(name);
         if let shelved @ 1.. = self.shelved(&group).await {
-            let retry_topic = names::retry_topic(name);
-            warnings.push(format!(
-                "{shelved} messages are set aside until the reader of {retry_topic} wants them"
-            ));
+            warnings
+                .push(format!("set aside until the reader of {retry_topic} wants them: {shelved} messages"));
+        }
+        if !roster.members.is_empty() && !roster.filters.contains_key(&retry_topic) {
+            let (end, read) =
+                (self.bounds(&retry_topic, 0).await?.end, self.stored_offset(name, &retry_topic, 0).await?);
+            if let unread @ 1.. = end.saturating_sub(read.unwrap_or(0)) {
+                warnings.push(format!(
+                    "waiting in {retry_topic}, to which no member subscribes: {unread} messages"
+                ));
+            }
         }
         let members = roster.members.iter().map(|(_, member)| {
             let filters =

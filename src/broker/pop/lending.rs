@@ -4,27 +4,22 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::broker::catalog::{Group, Topic};
-use crate::broker::cursor::{Cursor, Grant, Lease};
+use crate::broker::cursor::{Cursor, Grant};
 use crate::broker::ledger::{Change, Seat};
 use crate::broker::members::StartFrom;
 use crate::broker::offsets::Start;
 use crate::broker::pull::MAX_ROOM;
-use crate::broker::scan::{Room, Verdict, Wants};
+use crate::broker::scan::{Room, Wants};
 use crate::broker::shard::Shard;
-use crate::broker::{Broker, Refusal, retry};
+use crate::broker::{Broker, Refusal};
 use crate::runtime::Millis;
+use crate::store::ShardId;
 use crate::store::message::Message;
-use crate::store::properties::Properties;
-use crate::store::{self, ShardId};
 
 /// With this many out, a queue lends no new message until some are acknowledged.
 const MAX_LEASES: usize = 100_000;
-/// On its last delivery, the Java consumer acknowledges a message that fails if it is four hours old.
-/// One that could be that old by the end of its lease is buried a delivery early instead.
-const DROPPED_BY_CLIENT_AT: Millis = 4 * 3600 * 1000;
-const FIRST_POP_TIME: &str = "1ST_POP_TIME";
 /// How soon a pop looks again at an ordered queue whose next message is for another member.
-const RECHECK: Millis = 1000;
+pub(super) const RECHECK: Millis = 1000;
 
 #[derive(Clone)]
 pub(super) struct Claim {
@@ -49,12 +44,6 @@ impl Claim {
             None => self.topic.one_queue_a_shard().iter().map(|place| place.shard).collect(),
         })
     }
-
-    fn is_exhausted(&self, lease: &Lease, message: &Message<'_>, now: Millis) -> bool {
-        let limit = self.group.settings.retry_limit;
-        let could_be_dropped = now + self.invisible >= message.born_at.saturating_add(DROPPED_BY_CLIENT_AT);
-        lease.deliveries > limit || (lease.deliveries == limit && limit > 0 && could_be_dropped)
-    }
 }
 
 pub(super) struct Loan {
@@ -65,13 +54,13 @@ pub(super) struct Loan {
 }
 
 /// A loan in the making.
-struct Lending<'a> {
-    broker: &'a Rc<Broker>,
-    shard: &'a Shard,
-    claim: &'a Claim,
-    token: Millis,
-    messages_left: usize,
-    loan: Loan,
+pub(super) struct Lending<'a> {
+    pub broker: &'a Rc<Broker>,
+    pub shard: &'a Shard,
+    pub claim: &'a Claim,
+    pub token: Millis,
+    pub messages_left: usize,
+    pub loan: Loan,
     /// Other pops may now find, or be due, something else.
     has_changed: bool,
 }
@@ -129,7 +118,7 @@ impl Broker {
 }
 
 impl Shard {
-    fn with_cursor<T>(&self, seat: Seat, read: impl FnOnce(&Cursor) -> T) -> Option<T> {
+    pub(super) fn with_cursor<T>(&self, seat: Seat, read: impl FnOnce(&Cursor) -> T) -> Option<T> {
         self.store.ledger().cursors.get(&seat).map(read)
     }
 
@@ -138,29 +127,24 @@ impl Shard {
         let limit = |cursor: &Cursor| if cursor.ordered_attempt.is_some() { 1 } else { MAX_LEASES };
         self.with_cursor(seat, |cursor| cursor.leases.len() >= limit(cursor)).unwrap_or(false)
     }
-
-    async fn record(&self, queue: store::QueueKey, offset: u64) -> store::Result<Vec<u8>> {
-        let (entries, mut record) = (self.store.locate(queue, offset, 1).await?, Vec::new());
-        self.store.load(&entries, |stored| record.extend_from_slice(stored.bytes)).await.map(|()| record)
-    }
 }
 
 impl Lending<'_> {
-    fn room(&self) -> Room {
+    pub fn room(&self) -> Room {
         let bytes = MAX_ROOM.bytes.saturating_sub(self.loan.records.len());
         Room { messages: if bytes == 0 { 0 } else { self.messages_left }, bytes }
     }
 
-    fn retry_by(&mut self, time: Millis) {
+    pub fn retry_by(&mut self, time: Millis) {
         self.loan.retry_at = self.loan.retry_at.min(time);
     }
 
-    fn write(&mut self, change: Change) {
+    pub fn write(&mut self, change: Change) {
         self.shard.store.change(change);
         self.has_changed = true;
     }
 
-    fn grant(&self, next: u64) -> Grant {
+    pub fn grant(&self, next: u64) -> Grant {
         let (token, ordered_attempt) = (self.token, self.claim.ordered_attempt);
         Grant { token, until: token + self.claim.invisible, ordered_attempt, next, ..Grant::default() }
     }
@@ -180,84 +164,6 @@ impl Lending<'_> {
         }
         if let Some(expiry) = expiry.filter(|_| !is_ordered) {
             self.retry_by(expiry + 1);
-        }
-        Ok(())
-    }
-
-    /// The leases that this pop may take over, and whether it repeats the delivery that made them.
-    fn returned(&mut self, seat: Seat) -> (Vec<(u64, Option<u64>)>, bool) {
-        let (ledger, limit, now) = (self.shard.store.ledger(), self.room().messages, self.token);
-        let cursor = &ledger.cursors[&seat];
-        let Some(attempt) = self.claim.ordered_attempt else {
-            let searched = self.shard.counter.searched.borrow().get(&(seat, self.claim.fingerprint)).copied();
-            let left = cursor.left_since(searched.unwrap_or(0)).map(|(turn, offset)| (offset, Some(turn)));
-            return (
-                cursor.expired(now).map(|offset| (offset, None)).chain(left).take(limit).collect(),
-                false,
-            );
-        };
-        let is_repeat = attempt != 0 && cursor.ordered_attempt == Some(attempt);
-        let held_until =
-            cursor.leases.values().filter(|lease| !Cursor::is_left(lease)).map(|lease| lease.until).max();
-        if let Some(until) = held_until.filter(|&until| until >= now && !is_repeat) {
-            self.loan.retry_at = self.loan.retry_at.min(until + 1);
-            return (Vec::new(), false);
-        }
-        (cursor.leases.keys().map(|&offset| (offset, None)).take(limit).collect(), is_repeat)
-    }
-
-    async fn lend_again(&mut self, seat: Seat) -> Result<(), Refusal> {
-        let ((returned, is_repeat), shard) = (self.returned(seat), self.shard);
-        for (offset, turn_after) in returned {
-            let lease_now = || {
-                shard.with_cursor(seat, |cursor| Some((*cursor.leases.get(&offset)?, cursor.next))).flatten()
-            };
-            let (before, record) = (lease_now(), shard.record(seat.queue, offset).await?);
-            // It may have been acknowledged, extended or rewound during the read.
-            let unchanged = before.filter(|_| before == lease_now()).zip(Message::decode(&mut &record[..]));
-            let Some(((lease, next), message)) = unchanged else { continue };
-            let reconsumed =
-                message.reconsumed.saturating_add(lease.deliveries.saturating_sub(is_repeat.into()));
-            let message = Message { reconsumed, ..message };
-
-            match self.claim.wants.judge(&message) {
-                _ if !is_repeat && self.claim.is_exhausted(&lease, &message, self.token) => {
-                    self.broker.bury(&self.claim.group, &[message]).await?;
-                    self.write(Change::Release(seat, vec![offset]));
-                }
-                Verdict::Take => {
-                    let first = Some(lease.first_popped_at)
-                        .filter(|_| lease.deliveries > 0)
-                        .unwrap_or(self.token)
-                        .to_string();
-                    let properties = retry::with_properties(&message, &[(FIRST_POP_TIME, first.as_bytes())]);
-                    Message { properties: Properties(&properties), ..message }.encode(&mut self.loan.records);
-                    self.messages_left -= 1;
-                    self.write(Change::Grant(
-                        seat,
-                        Grant { leased: vec![offset], is_repeat, ..self.grant(next) },
-                    ));
-                }
-                Verdict::SetAside if self.claim.ordered_attempt.is_some() => {
-                    self.retry_by(self.token + RECHECK);
-                    break;
-                }
-                Verdict::Skip if self.claim.ordered_attempt.is_some() => {
-                    self.write(Change::Release(seat, vec![offset]))
-                }
-                _ if turn_after.is_some() => {}
-                // Someone wanted it once, so it is kept even if that member is not online now.
-                _ => self.write(Change::Grant(seat, Grant { left: vec![offset], ..self.grant(next) })),
-            }
-            shard
-                .counter
-                .searched
-                .borrow_mut()
-                .extend(turn_after.map(|turn| ((seat, self.claim.fingerprint), turn)));
-            self.retry_by(0);
-            if self.room().messages == 0 {
-                break;
-            }
         }
         Ok(())
     }
@@ -296,8 +202,11 @@ impl Lending<'_> {
         if stored != Some(scanned.next) {
             self.write(Change::Grant(seat, grant));
         }
-        if scanned.next < end {
-            self.retry_by(if scanned.is_held_up { self.token + RECHECK } else { 0 });
+        if scanned.is_held_up {
+            self.retry_by(self.token + RECHECK);
+        } else if scanned.next < end {
+            // The scan has used up the room or its time, and the next queue would only add to the wait.
+            (self.loan.retry_at, self.messages_left) = (0, 0);
         }
         if self.loan.records.is_empty() {
             self.loan.records = scanned.taken;

@@ -5,6 +5,7 @@
 mod counter;
 mod lending;
 mod lobby;
+mod returns;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,12 +18,16 @@ use lending::{Claim, Loan};
 pub use lobby::Lobby;
 
 use super::catalog::Place;
+use super::filter::fingerprint;
 use super::ledger::{Change, Seat};
 use super::pull::{MAX_ROOM, MAX_WAIT};
 use super::shard::Shard;
 use super::{Broker, Filter, Permission, Reason, Refusal};
 use crate::runtime::Millis;
+use crate::store::ShardId;
 
+/// How far past its wait a pop may go on through messages that it does not want.
+const OVERTIME: Duration = Duration::from_secs(1);
 const MAX_INVISIBLE: Millis = 12 * 3600 * 1000;
 
 pub struct Pop<'a> {
@@ -102,7 +107,7 @@ impl Broker {
             drop(held);
 
             let (left, now) = (deadline.saturating_sub(self.host.uptime()), self.host.now());
-            if retry_at == 0 {
+            if retry_at == 0 && self.host.uptime() < deadline + OVERTIME {
                 self.host.pause().await;
             } else if left.is_zero() {
                 return Ok(Popped { token: now, ..Popped::default() });
@@ -120,9 +125,7 @@ impl Broker {
         let (topic, group) = (self.topic(pop.topic)?.clone(), self.group(pop.group)?);
         topic.require(Permission::READ)?;
         group.require_consuming(false)?;
-        let attempt = pop
-            .attempt_id
-            .map_or(0, |id| std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), id));
+        let attempt = pop.attempt_id.map_or(0, fingerprint);
         Ok(Claim {
             wants: self.wants(&group, &self.roster(pop.group), pop.topic, pop.filter.clone()),
             fingerprint: pop.filter.fingerprint,
@@ -185,7 +188,7 @@ impl Broker {
         .await
     }
 
-    fn seat_of(&self, receipts: &Receipts<'_>) -> Result<(crate::store::ShardId, Seat), Refusal> {
+    fn seat_of(&self, receipts: &Receipts<'_>) -> Result<(ShardId, Seat), Refusal> {
         let Place { shard, key } = self.topic(receipts.topic)?.any_queue(receipts.queue)?;
         Ok((shard, Seat { group: self.group(receipts.group)?.id, queue: key }))
     }

@@ -4,14 +4,14 @@
 //! hidden queue beside it, the shelf, until a reader comes who does.
 
 use std::cell::RefCell;
-use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use async_lock::Mutex;
 use foldhash::HashMap;
 
 use super::MAX_ROOM;
-use crate::broker::catalog::Group;
+use crate::broker::catalog::{Group, names};
+use crate::broker::filter::fingerprint;
 use crate::broker::ledger::{Change, Seat};
 use crate::broker::members::Member;
 use crate::broker::retry::{self, Copies};
@@ -62,7 +62,7 @@ impl Broker {
     }
 
     pub(in crate::broker) async fn shelved(self: &Rc<Self>, group: &Group) -> u64 {
-        let topic = crate::broker::catalog::names::retry_topic(&group.name);
+        let topic = names::retry_topic(&group.name);
         let Ok(place) = self.topic(topic).map(|topic| topic.first_queue()) else { return 0 };
         let shelf = Seat { group: group.id, queue: shelf_of(place.key) };
         self.on_shard(place.shard, async move |_, shard| shard.shelf_offsets(shelf).count() as u64).await
@@ -79,7 +79,7 @@ impl Shard {
         let shelf = Seat { queue: shelf_of(seat.queue), ..seat };
         let filters: Vec<_> =
             reader.subscriptions.iter().map(|(topic, it)| (topic, it.filter.fingerprint)).collect();
-        let key = (shelf, foldhash::quality::FixedState::default().hash_one(filters));
+        let key = (shelf, fingerprint(filters));
         let unsearched = || {
             let (offsets, searched) =
                 (self.shelf_offsets(shelf), self.shelves.searched.borrow().get(&key).copied());

@@ -9,10 +9,12 @@ use super::entry::{Entry, PackedEntry, key_hash, tag_hash};
 use super::file::Shape;
 use crate::runtime::Millis;
 use crate::store::message::Message;
+use crate::store::properties::split_keys;
 use crate::store::{Position, QueueKey};
 
 /// Keys are kept apart by the top byte of their hash, so that neither a search nor a sort takes long.
 const KEY_BUCKETS: usize = 256;
+const FILED_AT_ONCE: usize = 64;
 
 /// The messages of one queue in one segment.
 pub(super) struct Run {
@@ -21,7 +23,9 @@ pub(super) struct Run {
 }
 
 pub struct MemoryIndex {
+    /// Complete only after [`Self::file`].
     pub(super) runs: HashMap<QueueKey, Run>,
+    unfiled: Vec<(QueueKey, u64, PackedEntry)>,
     keys: [Vec<PackedEntry>; KEY_BUCKETS],
     pub(super) timers: BTreeSet<PackedEntry>,
     pub(super) shape: Shape,
@@ -32,6 +36,7 @@ impl Default for MemoryIndex {
         let shape = Shape { runs: 0, entries: 0, keys: 0, timers: 0, earliest: Millis::MAX, latest: 0 };
         Self {
             runs: HashMap::default(),
+            unfiled: Vec::new(),
             keys: [const { Vec::new() }; KEY_BUCKETS],
             timers: BTreeSet::new(),
             shape,
@@ -57,19 +62,29 @@ impl MemoryIndex {
             match name {
                 b"TAGS" => tag = Some(value),
                 b"UNIQ_KEY" => add_key(value),
-                b"KEYS" => crate::store::properties::split_keys(value).for_each(&mut add_key),
+                b"KEYS" => split_keys(value).for_each(&mut add_key),
                 _ => {}
             }
         }
-        let run = self
-            .runs
-            .entry(queue)
-            .or_insert_with(|| Run { first_offset: message.offset, entries: Vec::new() });
-        run.entries.push(Entry { hash: tag_hash(tag), ..entry }.pack());
-
+        self.unfiled.push((queue, message.offset, Entry { hash: tag_hash(tag), ..entry }.pack()));
+        if self.unfiled.len() == FILED_AT_ONCE {
+            self.file();
+        }
         let shape = &mut self.shape;
-        (shape.runs, shape.entries) = (self.runs.len(), shape.entries + 1);
+        shape.entries += 1;
         (shape.earliest, shape.latest) = (shape.earliest.min(entry.time), shape.latest.max(entry.time));
+    }
+
+    /// Puts entries into their runs. With many queues each is a cache miss, and in one loop those overlap.
+    pub(super) fn file(&mut self) {
+        for (queue, first_offset, entry) in self.unfiled.drain(..) {
+            self.runs
+                .entry(queue)
+                .or_insert_with(|| Run { first_offset, entries: Vec::new() })
+                .entries
+                .push(entry);
+        }
+        self.shape.runs = self.runs.len();
     }
 
     pub fn add_timer(&mut self, due: Millis, position: Position, size: usize) {

@@ -110,7 +110,10 @@ impl Index {
     }
 
     pub fn close_segment(&self, end: Position) {
-        let shape = self.with_open(|index| index.shape);
+        let shape = self.with_open(|index| {
+            index.file();
+            index.shape
+        });
         self.with_segment(end.segment(), |segment| {
             segment.summary = Summary { end, shape, ..segment.summary }
         });
@@ -160,7 +163,12 @@ impl Index {
 
     /// What `read` makes of a segment's index, if that is still in memory.
     fn read_memory<T>(&self, id: SegmentId, read: impl FnOnce(&MemoryIndex, Position) -> T) -> Option<T> {
-        self.with_segment(id, |segment| Some(read(segment.memory.as_ref()?, segment.summary.header.start())))
+        self.with_segment(id, |segment| {
+            let memory = segment.memory.as_mut()?;
+            // One that is shared has closed, and was filed then.
+            Rc::get_mut(memory).into_iter().for_each(MemoryIndex::file);
+            Some(read(memory, segment.summary.header.start()))
+        })
     }
 
     async fn probe(&self, id: SegmentId, queue: QueueKey, offset: u64, limit: usize) -> Result<Probe> {
@@ -249,6 +257,7 @@ impl Index {
         if sound_to != end {
             return Err(self.folder.damaged(header.name(), sound_to.offset(), "a record fails its checksum"));
         }
+        memory.file();
         self.cache.close(header.shard, Name::Index(header.id));
         file::write(&self.folder, summary, &memory).await
     }

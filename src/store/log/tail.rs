@@ -55,7 +55,9 @@ impl Tail {
         // An evicted record is read back through whole pages, so the last of them must be on disk too.
         let is_on_disk =
             |chunk: &mut Chunk| chunk.start.at(chunk.end().offset().next_multiple_of(PAGE)) <= written;
-        let may_grow = size == HUGE_PAGE && (1..=self.budget.saturating_sub(size)).contains(&self.size);
+        // Pages touched ahead are resident too, which neither an idle broker nor a small budget should pay for.
+        let may_grow =
+            size == HUGE_PAGE && self.budget > WORTH_A_STALL && (1..=self.budget - size).contains(&self.size);
         let mut memory = if may_grow { self.host.touched_page() } else { None };
         // Without a touched page, one chunk makes way even below the budget.
         let limit = if may_grow && memory.is_none() { self.size.max(WORTH_A_STALL) } else { self.budget };

@@ -1,0 +1,65 @@
+//! Reaching clients unasked, on whichever cores hold their connections.
+
+use std::rc::Rc;
+
+use super::{Client, Member, REGISTER_CORE};
+use crate::broker::Broker;
+use crate::store::message::Message;
+
+impl Broker {
+    pub(super) async fn notify_members(self: &Rc<Self>, groups: Vec<String>) {
+        self.on_every_core(async move |broker| {
+            for group in &groups {
+                broker.with_local_members(group, |_, client| client.members_changed(group));
+            }
+        })
+        .await;
+    }
+
+    pub(in crate::broker) async fn rewind_broadcast_members(
+        self: &Rc<Self>,
+        group: &str,
+        topic: &str,
+        offsets: &[(u32, u64)],
+    ) {
+        let (group, topic, offsets) = (group.to_owned(), topic.to_owned(), offsets.to_vec());
+        self.on_every_core(async move |broker| {
+            broker.with_local_members(&group, |member, client| {
+                if member.is_broadcast {
+                    client.rewind(&group, &topic, &offsets);
+                }
+            });
+        })
+        .await;
+    }
+
+    fn with_local_members(&self, group: &str, visit: impl Fn(&Member, &dyn Client)) {
+        let clients = self.members.clients.borrow();
+        for (link, member) in &self.roster(group).members {
+            clients.get(link).into_iter().for_each(|client| visit(member, &**client));
+        }
+    }
+
+    /// Hands a reply, in RocketMQ's layout, to the client that made the request.
+    pub(in crate::broker) async fn deliver_reply(
+        self: &Rc<Self>,
+        client_id: Vec<u8>,
+        reply: Vec<u8>,
+    ) -> bool {
+        let find = async move |broker: &Rc<Self>| {
+            let register = broker.members.register.borrow();
+            let links =
+                register.iter().filter(|(_, registration)| registration.client_id.as_bytes() == client_id);
+            links.max_by_key(|(_, registration)| registration.heard_at).map(|(&link, _)| link)
+        };
+        let Some(link) = self.on_core(REGISTER_CORE, find).await else { return false };
+        self.on_core(link.core, async move |broker| {
+            let client = broker.members.clients.borrow().get(&link).cloned();
+            match client.zip(Message::decode(&mut &reply[..])) {
+                Some((client, reply)) => client.deliver_reply(&reply).await,
+                None => false,
+            }
+        })
+        .await
+    }
+}
