@@ -170,6 +170,10 @@ impl Shard {
         }
         let is_rewound = self.store.ledger().cursors.get(&seat).is_some_and(|cursor| cursor.is_rewound);
         if !is_rewound && !self.readers.is_sidelined(seat, link) && self.stored_offset(seat) != Some(offset) {
+            if Some(offset) < self.stored_offset(seat) {
+                // There is something to pop again.
+                self.store.wake(seat.queue);
+            }
             self.gathered.offsets.borrow_mut().insert(seat, offset);
             self.gathered.added.ring();
         }

@@ -3,12 +3,14 @@
 use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 
+use futures_util::future::join_all;
+
 use super::catalog::Place;
 use super::shard::Shard;
 use super::{Broker, Reason, Refusal};
 use crate::runtime::Millis;
 use crate::store::properties::{KEYS, UNIQUE_KEY, split_keys};
-use crate::store::{self, Position, QueueKey, Stored};
+use crate::store::{self, Position, Stored};
 
 const MAX_HITS: usize = 64;
 /// The first hit goes whatever its size.
@@ -63,12 +65,10 @@ impl Broker {
     pub async fn find_by_key(self: &Rc<Self>, topic: &str, mut query: KeyQuery) -> Result<Vec<u8>, Refusal> {
         let topic = self.topic(topic)?.clone();
         query.limit = query.limit.clamp(1, MAX_HITS);
-        let (limit, places) = (query.limit, topic.one_queue_a_shard());
-        let search = async move |shard: &Shard, queues: Vec<QueueKey>| {
-            shard.find_by_key(queues[0].topic, &query).await
-        };
-        let mut hits =
-            self.on_shards_of(places, search).await.into_iter().collect::<store::Result<Vec<_>>>()?.concat();
+        let (id, limit) = (topic.id, query.limit);
+        let search = async move |_: &Rc<Self>, shard: &Rc<Shard>| shard.find_by_key(id, &query).await;
+        let found = join_all(topic.shards().map(|shard| self.on_shard(shard, search.clone()))).await;
+        let mut hits = found.into_iter().collect::<store::Result<Vec<_>>>()?.concat();
 
         hits.sort_unstable_by_key(|&(order, _)| std::cmp::Reverse(order));
         let sizes = hits.iter().take(limit).map(|(_, record)| record.len());

@@ -37,10 +37,6 @@ impl Broker {
         self.shards[usize::from(id)].as_ref().expect("work is routed to the core that owns the shard")
     }
 
-    pub(super) fn is_shard(&self, id: ShardId, shard: &Rc<Shard>) -> bool {
-        self.shards[usize::from(id)].as_ref().is_some_and(|own| Rc::ptr_eq(own, shard))
-    }
-
     pub(super) fn start_mail(self: &Rc<Self>, inbox: Inbox<Mail>) {
         let (sender, broker) = (self.clone(), self.clone());
         self.spawn(async move { sender.outbox.run().await });

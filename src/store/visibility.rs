@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 
 use event_listener::{Event, EventListener};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{Ledger, Position, QueueKey, Result, Store, TopicId};
 use crate::runtime::Bell;
@@ -18,6 +18,8 @@ pub(super) struct Visibility {
     /// Each event happens once, and is then removed.
     watched_queues: RefCell<HashMap<QueueKey, Event>>,
     watched_topics: RefCell<HashMap<TopicId, Event>>,
+    /// The queues woken since it was last asked, for each topic that has been asked about.
+    woken: RefCell<HashMap<TopicId, HashSet<u32>>>,
 }
 
 impl Visibility {
@@ -28,6 +30,7 @@ impl Visibility {
     }
 
     pub fn retain_topics(&self, keep: impl Fn(TopicId) -> bool) {
+        self.woken.borrow_mut().retain(|&topic, _| keep(topic));
         let keep = |topic, event: &Event| {
             if !keep(topic) {
                 event.notify(usize::MAX);
@@ -72,8 +75,16 @@ impl<L: Ledger> Store<L> {
         self.visibility.watched_topics.borrow_mut().entry(topic).or_default().listen()
     }
 
+    /// The queues of `topic` that have had a message or a [`Self::wake`] since the last such call.
+    pub fn take_woken(&self, topic: TopicId) -> HashSet<u32> {
+        std::mem::take(self.visibility.woken.borrow_mut().entry(topic).or_default())
+    }
+
     #[inline]
     pub fn wake(&self, queue: QueueKey) {
+        if let Some(woken) = self.visibility.woken.borrow_mut().get_mut(&queue.topic) {
+            woken.insert(queue.queue);
+        }
         happen(&self.visibility.watched_queues, queue);
         happen(&self.visibility.watched_topics, queue.topic);
     }

@@ -160,7 +160,13 @@ fn a_rewind_takes_back_leases_and_assignment_follows_the_mode() {
 
     assert_eq!(member.pop(member.claim("*", 9)).len(), 2);
     rig.run(rig.core().rewind(GROUP, "T", Some(0), Target::Offset(1))).unwrap();
-    assert_eq!(bodies(&member.pop(member.claim("*", 9))), ["b"]);
+    let again = member.pop(member.claim("*", 9));
+    assert_eq!((bodies(&again), member.acknowledge(&again[0])), (vec!["b"], Ok(())));
+
+    // A queue that was found empty is looked at again when its offset is set back.
+    assert!(member.pop(member.claim("*", 9)).is_empty());
+    member.commit("T", 0, 0).unwrap();
+    assert_eq!(bodies(&member.pop(member.claim("*", 9))), ["a", "b"]);
 }
 
 #[test]

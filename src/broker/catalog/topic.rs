@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::broker::{Reason, Refusal};
 use crate::runtime::Millis;
-use crate::store::{MAX_SHARDS, QueueKey, ShardId, TopicId};
+use crate::store::{QueueKey, ShardId, TopicId};
 
 pub const MAX_QUEUES: u32 = 1 << 20;
 
@@ -58,7 +58,7 @@ pub struct Topic {
     pub created_at: Millis,
     pub settings: TopicSettings,
     /// The shard of each queue that the topic has ever had.
-    pub(super) placement: Vec<ShardId>,
+    pub(in crate::broker) placement: Vec<ShardId>,
 }
 
 /// A queue, and where it lives.
@@ -93,13 +93,11 @@ impl Topic {
         (0..self.settings.read_queues).filter_map(|queue| self.any_queue(queue).ok())
     }
 
-    /// The first queue on each shard that has any.
-    pub(in crate::broker) fn one_queue_a_shard(&self) -> Vec<Place> {
-        let mut is_seen = [false; MAX_SHARDS];
-        let firsts = (0..)
-            .zip(&self.placement)
-            .filter(|&(_, &shard)| !std::mem::replace(&mut is_seen[usize::from(shard)], true));
-        firsts.map(|(queue, &shard)| Place { shard, key: QueueKey { topic: self.id, queue } }).collect()
+    /// The shards that hold any of its queues.
+    pub(in crate::broker) fn shards(&self) -> impl Iterator<Item = ShardId> {
+        // A vectorised search for each shard is far quicker than one pass over a million queues.
+        let last = self.placement.iter().fold(0, |last, &shard| last.max(shard));
+        (0..=last).filter(|shard| self.placement.contains(shard))
     }
 
     /// Finds `queue` among the first `count`.

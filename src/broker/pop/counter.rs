@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::broker::Broker;
 use crate::broker::catalog::GroupId;
 use crate::broker::ledger::Seat;
 use crate::broker::shard::Shard;
-use crate::store::TopicId;
+use crate::store::{QueueKey, TopicId};
 
 const HEAD_START: Duration = Duration::from_micros(500);
 
@@ -20,6 +21,8 @@ const HEAD_START: Duration = Duration::from_micros(500);
 pub struct Counter {
     /// The cores that are to be told, once, when a group may find something new in a topic.
     interested: RefCell<HashMap<TopicId, HashMap<GroupId, BTreeSet<usize>>>>,
+    /// The queues in which a group may have something to pop, so that idle ones cost a pop nothing.
+    stocked: RefCell<HashMap<TopicId, HashMap<GroupId, BTreeSet<u32>>>>,
     /// Seats at which a pop is between reading the cursor and moving it.
     pub(super) busy: RefCell<HashSet<Seat>>,
     /// For a seat and a filter, the turn before which that filter wants nothing that was left for others.
@@ -29,6 +32,36 @@ pub struct Counter {
 impl Counter {
     pub fn retain(&self, keep: impl Fn(&Seat) -> bool) {
         self.searched.borrow_mut().retain(|(seat, _), _| keep(seat));
+        self.stocked.borrow_mut().retain(|&topic, groups| {
+            groups.retain(|&group, _| keep(&Seat { group, queue: QueueKey { topic, queue: 0 } }));
+            !groups.is_empty()
+        });
+    }
+}
+
+impl Shard {
+    /// Brings up to date which of a topic's first `queues` may have something for each group.
+    pub(super) fn take_stock(&self, topic: TopicId, group: GroupId, queues: u32) {
+        let (woken, mut stocked) = (self.store.take_woken(topic), self.counter.stocked.borrow_mut());
+        let groups = stocked.entry(topic).or_default();
+        let has_messages = |&queue: &u32| !self.store.bounds(QueueKey { topic, queue }).is_empty();
+        groups.entry(group).or_insert_with(|| (0..queues).filter(has_messages).collect());
+        groups.values_mut().for_each(|stocked| stocked.extend(&woken));
+    }
+
+    pub(super) fn first_stocked(&self, topic: TopicId, group: GroupId, among: Range<u32>) -> Option<u32> {
+        self.counter.stocked.borrow().get(&topic)?.get(&group)?.range(among).next().copied()
+    }
+
+    pub(super) fn strike_off_if_empty(&self, Seat { group, queue }: Seat) {
+        let end = self.store.bounds(queue).end;
+        let is_empty = self.with_cursor(Seat { group, queue }, |it| it.next >= end && it.leases.is_empty());
+        let mut stocked = self.counter.stocked.borrow_mut();
+        if is_empty == Some(true)
+            && let Some(queues) = stocked.get_mut(&queue.topic).and_then(|groups| groups.get_mut(&group))
+        {
+            queues.remove(&queue.queue);
+        }
     }
 }
 

@@ -13,8 +13,8 @@ use crate::broker::scan::{Room, Wants};
 use crate::broker::shard::Shard;
 use crate::broker::{Broker, Refusal};
 use crate::runtime::Millis;
-use crate::store::ShardId;
 use crate::store::message::Message;
+use crate::store::{QueueKey, ShardId};
 
 /// With this many out, a queue lends no new message until some are acknowledged.
 const MAX_LEASES: usize = 100_000;
@@ -41,7 +41,7 @@ impl Claim {
     pub fn shards(&self) -> Result<Vec<ShardId>, Refusal> {
         Ok(match self.queue {
             Some(queue) => vec![self.topic.place(queue, self.topic.settings.read_queues)?.shard],
-            None => self.topic.one_queue_a_shard().iter().map(|place| place.shard).collect(),
+            None => self.topic.shards().collect(),
         })
     }
 }
@@ -75,12 +75,15 @@ impl Broker {
     ) -> Result<Loan, Refusal> {
         let (topic, group) = (claim.topic.id, claim.group.id);
         self.note_interest(shard, topic, group, claim.core);
+        shard.take_stock(topic, group, claim.topic.placement.len() as u32);
         // Starting anywhere keeps a deep queue from starving the rest.
         let queues = claim.queue.map_or(0..claim.topic.settings.read_queues, |queue| queue..queue + 1);
         let first = queues.start + (self.host.random() % queues.len().max(1) as u64) as u32;
-        let places = (first..queues.end)
-            .chain(queues.start..first)
-            .filter_map(|queue| claim.topic.any_queue(queue).ok());
+        let stocked = [first..queues.end, queues.start..first].into_iter().flat_map(|among| {
+            let next = move |from| shard.first_stocked(topic, group, from..among.end);
+            std::iter::repeat(())
+                .scan(among.start, move |from, ()| next(*from).inspect(|queue| *from = queue + 1))
+        });
 
         let loan = Loan { records: Vec::new(), remaining: 0, retry_at: Millis::MAX };
         let mut lending = Lending {
@@ -93,16 +96,14 @@ impl Broker {
             has_changed: false,
         };
         let mut outcome = Ok(());
-        for place in places.filter(|place| self.is_shard(place.shard, shard)) {
-            let seat = Seat { group, queue: place.key };
-            if shard.store.bounds(place.key).is_empty() {
-                continue;
-            } else if !shard.counter.busy.borrow_mut().insert(seat) {
+        for seat in stocked.map(|queue| Seat { group, queue: QueueKey { topic, queue } }) {
+            if !shard.counter.busy.borrow_mut().insert(seat) {
                 lending.retry_by(token + 1);
                 continue;
             }
             outcome = lending.lend_from(seat).await;
             shard.counter.busy.borrow_mut().remove(&seat);
+            shard.strike_off_if_empty(seat);
             if outcome.is_err() || lending.room().messages == 0 {
                 break;
             }
