@@ -141,6 +141,37 @@ fn automatic_creation_can_be_switched_off() {
 }
 
 #[test]
+fn a_topic_keeps_its_type_until_that_is_changed() {
+    check(|_, client| {
+        for (attributes, expected) in
+            [("", "NORMAL"), ("+message.type=FIFO", "FIFO"), ("", "FIFO"), ("-message.type", "NORMAL")]
+        {
+            client.ok(&Request::topic("T", 4).with("attributes", attributes));
+            let settings = json(&client.ok(&Request::new(request::TOPIC_SETTINGS).with("topic", "T")));
+            assert_eq!(settings["attributes"]["message.type"], expected);
+        }
+    });
+}
+
+#[test]
+fn an_order_that_is_paid_has_its_timeout_recalled() {
+    check(|_, client| {
+        let timeout = |order: &str| Request::send("T", 1, order).with("i", "TIMER_DELAY_MS\u{1}2000");
+        let paid = client.ok(&timeout("paid"));
+        let recall = Request::new(request::RECALL)
+            .with("topic", "T")
+            .with("recallHandle", paid.text("recallHandle").unwrap());
+        client.ok(&Request::topic("Other", 1));
+        client.expect(response::ILLEGAL_OPERATION, &recall.clone().with("topic", "Other"));
+        client.expect(response::ILLEGAL_OPERATION, &recall.clone().with("recallHandle", "made up"));
+        assert_eq!(client.ok(&recall).field("msgId"), paid.field("transactionId"));
+        client.ok(&timeout("unpaid"));
+        assert_eq!(messages(&client.ok(&Request::pull("T", 1, 0).waiting(30_000)))[0].body, b"unpaid");
+        client.expect(response::ILLEGAL_OPERATION, &recall);
+    });
+}
+
+#[test]
 fn permissions_are_enforced() {
     check(|_, client| {
         client.ok(&Request::send("T", 0, "first"));
@@ -236,6 +267,10 @@ fn bad_requests_get_a_code_and_a_cause_and_store_nothing() {
             (send(batch([&b"first"[..], b""])).with("m", true), 13, "not 0"),
             (send(vec![]).with("m", true), 13, "batch is empty"),
             (send(swelling).with("m", true), 13, "when stored"),
+            (send(vec![1]).with("i", "TIMER_DELAY_SEC\u{1}soon"), 13, "TIMER_DELAY_SEC"),
+            (send(vec![1]).with("i", "TRAN_MSG\u{1}true"), 13, "transactional"),
+            (send(whole.clone()).with("m", true).with("i", "DELAY\u{1}1"), 13, "batch cannot be scheduled"),
+            (Request::topic("U", 1).with("attributes", "+cleanup.policy=COMPACTION"), 29, "COMPACTION"),
             (send(vec![1]).with("e", 4), 29, "no queue 4"),
             (send(vec![1]).with("e", "x"), 29, "queueId"),
             (send(vec![1]).with("b", "a b\n"), 29, r#""a b\n""#),
@@ -311,5 +346,8 @@ fn a_client_that_never_reads_holds_bounded_memory() {
     assert!(broker.resident_bytes() < before + (64 << 20), "{} bytes", broker.resident_bytes() - before);
 
     assert_eq!(client.bodies("T", 1).len(), 1);
-    assert_eq!(messages(&deaf.finish(1))[0].body.len(), 1 << 20);
+    // Once it reads, it is served again, far beyond what was held for it.
+    for _ in 0..200 {
+        assert_eq!(messages(&deaf.try_receive(|_| true).unwrap())[0].body.len(), 1 << 20);
+    }
 }

@@ -1,7 +1,7 @@
 //! What a shard's log holds besides messages and timers. Variants and fields are stored by position, so
 //! their order is part of the storage format.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::catalog::{Catalog, Edit, GroupId};
 use super::cursor::{Cursor, Grant};
 use crate::runtime::Millis;
-use crate::store::{self, Position, QueueKey};
+use crate::store::{self, Position, QueueKey, TopicId};
 
 /// How many of a shard's last dead letters are remembered, so that burying one again adds nothing.
 const BURIALS_REMEMBERED: usize = 4096;
@@ -19,6 +19,14 @@ const BURIALS_REMEMBERED: usize = 4096;
 pub struct Seat {
     pub group: GroupId,
     pub queue: QueueKey,
+}
+
+/// Names timers that must not fire.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Recall {
+    pub due: Millis,
+    pub topic: TopicId,
+    pub unique_key: Vec<u8>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,6 +51,11 @@ pub enum Change {
     },
     /// The dead letters before this in its group came from these positions.
     Bury(GroupId, Vec<Position>),
+    /// Recalls take effect, and those whose time has passed are forgotten.
+    Recall {
+        added: Vec<Recall>,
+        spent_before: Millis,
+    },
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -51,6 +64,7 @@ pub struct Ledger {
     pub cursors: HashMap<Seat, Cursor>,
     pub locks: HashMap<Seat, String>,
     pub buried: VecDeque<(GroupId, Position)>,
+    pub recalls: BTreeSet<Recall>,
 }
 
 impl Ledger {
@@ -79,6 +93,11 @@ impl store::Ledger for Ledger {
             Change::Grant(seat, grant) => self.cursor(seat).grant(grant),
             Change::Release(seat, offsets) => self.cursor(seat).release(&offsets),
             Change::Extend { seat, offset, token, until } => self.cursor(seat).extend(offset, token, until),
+            Change::Recall { added, spent_before } => {
+                let first_kept = Recall { due: spent_before, topic: TopicId(0), unique_key: Vec::new() };
+                self.recalls = self.recalls.split_off(&first_kept);
+                self.recalls.extend(added);
+            }
             Change::Bury(group, origins) => {
                 self.buried.extend(origins.into_iter().map(|origin| (group, origin)));
                 self.buried.drain(..self.buried.len().saturating_sub(BURIALS_REMEMBERED));

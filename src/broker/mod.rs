@@ -3,6 +3,7 @@
 mod catalog;
 mod cursor;
 mod filter;
+mod kind;
 mod ledger;
 mod locks;
 mod members;
@@ -31,6 +32,7 @@ use catalog::GroupId;
 pub use catalog::{Backoff, Group, GroupSettings, Permission, Topic, TopicSettings, names};
 pub use filter::{Filter, Language};
 use futures_util::future::join_all;
+pub use kind::MessageType;
 pub use members::{Assignment, Client, GroupReport, Link, Member, StartFrom, Strategy, Subscription};
 pub use offsets::Target;
 pub use pop::{Pop, Popped, Receipts};

@@ -13,6 +13,7 @@ pub enum Reason {
     NoMessage,
     /// The receipt of a popped message is made up, or has been superseded.
     NoLease,
+    CannotRecall,
     NoSubscription,
     StaleSubscription,
     /// A reply did not reach its requester.

@@ -134,8 +134,7 @@ impl Broker {
         copies.add(&topic.name, &message, message.reconsumed, &[]);
         let (place, due) = (topic.first_queue(), self.host.now() + delay);
         self.on_shard(place.shard, async move |_, shard| {
-            copies.messages().for_each(|copy| shard.store.schedule(place.key, due, &copy));
-            shard.timer_scheduled.ring();
+            copies.messages().for_each(|copy| drop(shard.schedule(place.key, due, &copy)));
             // The consumer now moves its offset on, and that may be in another shard's log.
             shard.store.flush().await;
         })

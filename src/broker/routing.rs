@@ -11,6 +11,7 @@ use super::catalog::Place;
 use super::send::Ticket;
 use super::shard::Shard;
 use super::{Broker, Refusal};
+use crate::runtime::Millis;
 use crate::runtime::mailbox::Inbox;
 use crate::store::message::Message;
 use crate::store::{Appended, QueueKey, ShardId};
@@ -21,7 +22,7 @@ type Work = Box<dyn FnOnce(&Rc<Broker>) + Send>;
 
 pub(super) enum Letter {
     /// The messages come as the attachment.
-    Send(Place, Ticket),
+    Send(Place, Option<Millis>, Ticket),
     Acknowledge(Ticket, Result<Appended, Refusal>),
     /// Everything but sends, which are too many to pay for an allocation each.
     Run(Work),
@@ -41,9 +42,9 @@ impl Broker {
         let (sender, broker) = (self.clone(), self.clone());
         self.spawn(async move { sender.outbox.run().await });
         self.spawn(inbox.run(self.host.clone(), move |Mail(letter), attachment| match letter {
-            Letter::Send(place, ticket) => {
+            Letter::Send(place, due, ticket) => {
                 let messages: SmallVec<[_; 1]> = Message::decode_all(attachment).collect();
-                broker.shard(place.shard).append(&broker, place.key, &messages, ticket);
+                broker.shard(place.shard).append(&broker, place.key, &messages, due, ticket);
             }
             Letter::Acknowledge(ticket, outcome) => broker.acknowledge(ticket, outcome),
             Letter::Run(work) => work(&broker),

@@ -7,13 +7,14 @@ use event_listener::Event;
 use slab::Slab;
 use smallvec::SmallVec;
 
+use super::kind::{self, Handling};
 use super::routing::{Letter, Mail};
 use super::unique_key::UniqueKeys;
 use super::{Broker, Permission, Reason, Refusal, Topic};
-use crate::runtime::Host;
+use crate::runtime::{Host, Millis};
 use crate::store::message::{MAX_BODY, MAX_PROPERTIES, Message, body_crc};
 use crate::store::properties::{self, CLUSTER, Properties, UNIQUE_KEY};
-use crate::store::{Appended, MAX_GROUP, Position, stored_size};
+use crate::store::{Appended, MAX_GROUP, Position, TopicId, stored_size};
 
 pub const REGION: &str = "DefaultRegion";
 /// More in flight than this would only wait longer for the disk.
@@ -31,6 +32,8 @@ pub struct Receipt<'a> {
     pub positions: &'a [Position],
     /// Of the first message.
     pub unique_key: &'a [u8],
+    /// For a message that can be recalled: its topic, and when it is due.
+    pub recall: Option<(&'a str, Millis)>,
 }
 
 /// Finds a send again on the core that took it.
@@ -49,6 +52,7 @@ struct InFlight {
     queue: u32,
     size: usize,
     unique_key: UniqueKey,
+    recall: Option<(TopicId, Millis)>,
 }
 
 /// The sends that this core has taken and not yet answered.
@@ -94,10 +98,6 @@ impl Broker {
         tag: u64,
     ) -> Result<(), Refusal> {
         topic.require(Permission::WRITE)?;
-        let queue = queue
-            .unwrap_or_else(|| (self.host.random() % u64::from(topic.settings.write_queues.max(1))) as u32);
-        let place = topic.place(queue, topic.settings.queues())?;
-
         let mut scratch = self.sends.scratch.borrow_mut();
         let (mut one, mut many);
         let messages: &mut [_] = if let &[only] = drafts {
@@ -107,7 +107,13 @@ impl Broker {
             many = drafts.to_vec();
             &mut many
         };
-        let unique_key = self.complete(topic, messages, &mut scratch)?;
+        let (unique_key, handling) = self.complete(topic, messages, &mut scratch)?;
+        let writable = topic.settings.write_queues.max(1);
+        let queue = match handling {
+            Handling::Prioritised(priority) if drafts.len() == 1 => priority.min(writable - 1),
+            _ => queue.unwrap_or_else(|| (self.host.random() % u64::from(writable)) as u32),
+        };
+        let place = topic.place(queue, topic.settings.queues())?;
         let size = messages.iter().map(stored_size).sum();
         if size > MAX_GROUP {
             let remark =
@@ -116,34 +122,48 @@ impl Broker {
         }
 
         self.sends.bytes.update(|bytes| bytes + size);
-        let slot =
-            self.sends.in_flight.borrow_mut().insert(InFlight { sender, tag, queue, size, unique_key });
+        let recall = if let Handling::Timed(due) = handling { Some((topic.id, due)) } else { None };
+        let slot = self.sends.in_flight.borrow_mut().insert(InFlight {
+            sender,
+            tag,
+            queue,
+            size,
+            unique_key,
+            recall,
+        });
         let ticket = Ticket { core: self.outbox.core() as u32, slot: slot as u32 };
         match &self.shards[usize::from(place.shard)] {
-            Some(shard) => shard.append(self, place.key, messages, ticket),
+            Some(shard) => shard.append(self, place.key, messages, handling.due(), ticket),
             None => {
-                self.outbox.post_with(self.core_of(place.shard), Mail(Letter::Send(place, ticket)), |out| {
-                    messages.iter().for_each(|message| message.encode(out));
-                })
+                let attach = |out: &mut Vec<u8>| messages.iter().for_each(|message| message.encode(out));
+                self.outbox.post_with(
+                    self.core_of(place.shard),
+                    Mail(Letter::Send(place, handling.due(), ticket)),
+                    attach,
+                );
             }
         }
         Ok(())
     }
 
-    /// Checks the messages and adds what the broker owes them. Returns the first one's unique key.
+    /// Checks the messages and adds what the broker owes them. Returns the first one's key and handling.
     #[inline]
     pub(super) fn complete<'a>(
         &self,
         topic: &'a Topic,
         messages: &mut [Message<'a>],
         scratch: &'a mut Vec<u8>,
-    ) -> Result<UniqueKey, Refusal> {
-        let (mut lengths, mut first_key) = (SmallVec::<[usize; 1]>::new(), None);
+    ) -> Result<(UniqueKey, Handling), Refusal> {
+        let (mut lengths, mut first) = (SmallVec::<[usize; 1]>::new(), None);
         scratch.clear();
         for Message { body, properties, .. } in &*messages {
             check_body(body)?;
             let start = scratch.len();
-            first_key.get_or_insert(self.complete_properties(*properties, scratch)?);
+            let (key, handling) = self.complete_properties(*properties, scratch)?;
+            if messages.len() > 1 && handling.due().is_some() {
+                return Err(Reason::BadMessage.because("a batch cannot be scheduled"));
+            }
+            first.get_or_insert((key, handling));
             lengths.push(scratch.len() - start);
         }
         let mut packed = &scratch[..];
@@ -152,39 +172,47 @@ impl Broker {
             message.body_crc = body_crc(message.body);
             message.properties = Properties(packed.split_off(..len).expect("each length was measured"));
         }
-        first_key.ok_or_else(|| Reason::BadMessage.because("the batch is empty"))
+        first.ok_or_else(|| Reason::BadMessage.because("the batch is empty"))
     }
 
-    /// Appends to `out` the properties that are stored for `given`, and returns the unique key.
+    /// Appends to `out` the properties that are stored for `given`.
     #[inline]
-    fn complete_properties(&self, given: Properties<'_>, out: &mut Vec<u8>) -> Result<UniqueKey, Refusal> {
-        let (start, mut unique_key) = (out.len(), None);
+    fn complete_properties(
+        &self,
+        given: Properties<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(UniqueKey, Handling), Refusal> {
+        // A message that is sent on must not keep the marks of its last delivery.
+        let is_stale = |name: &[u8]| matches!(name, b"CLUSTER" | b"DELAY" | b"MSG_REGION" | b"POP_CK");
+        let (start, mut unique_key, mut is_plain) = (out.len(), None, true);
         for (name, value) in given.iter() {
-            match name {
-                // A message that is sent on must not keep the marks of its last delivery.
-                b"CLUSTER" | b"MSG_REGION" | b"POP_CK" => continue,
-                b"UNIQ_KEY" => unique_key = Some(UniqueKey::from_slice(value)),
-                b"TRAN_MSG" if value.eq_ignore_ascii_case(b"true") => {
-                    return Err(unsupported("transactional"));
-                }
-                b"DELAY" if value != b"0" => return Err(unsupported("scheduled")),
-                b"TIMER_DELAY_SEC" | b"TIMER_DELAY_MS" | b"TIMER_DELIVER_MS" => {
-                    return Err(unsupported("scheduled"));
-                }
-                _ => {}
+            is_plain &= !is_stale(name) && !kind::affects_handling(name);
+            if name == UNIQUE_KEY.as_bytes() {
+                unique_key = Some(UniqueKey::from_slice(value));
             }
-            properties::push(out, name, value);
+        }
+        if is_plain {
+            properties::push_all(out, given);
+        } else {
+            given
+                .iter()
+                .filter(|(name, _)| !is_stale(name))
+                .for_each(|(name, value)| properties::push(out, name, value));
         }
         let unique_key = unique_key.unwrap_or_else(|| {
             let made = self.sends.unique_keys.borrow_mut().next(self.host.now());
             properties::push(out, UNIQUE_KEY, made);
             UniqueKey::from_slice(&made)
         });
+        let handling = if is_plain { Handling::Now } else { Handling::of(given, self.host.now())? };
+        if let Some(due) = handling.due() {
+            properties::push(out, kind::DUE, itoa::Buffer::new().format(due));
+        }
         // Java traces the consumption only of a message that has this.
         properties::push(out, "MSG_REGION", REGION);
         properties::push(out, CLUSTER, &self.config.cluster_name);
         match out.len() - start {
-            ..=MAX_PROPERTIES => Ok(unique_key),
+            ..=MAX_PROPERTIES => Ok((unique_key, handling)),
             len => Err(Reason::BadMessage
                 .because(format!("properties of {len} bytes are over the limit of {MAX_PROPERTIES}"))),
         }
@@ -196,7 +224,7 @@ impl Broker {
         if ticket.core as usize != self.outbox.core() {
             return self.outbox.post(ticket.core as usize, Mail(Letter::Acknowledge(ticket, outcome)));
         }
-        let InFlight { sender, tag, queue, size, unique_key } =
+        let InFlight { sender, tag, queue, size, unique_key, recall } =
             self.sends.in_flight.borrow_mut().remove(ticket.slot as usize);
         let before = self.sends.bytes.replace(self.sends.bytes.get() - size);
         if (before - size..before).contains(&self.sends.max_bytes) {
@@ -204,10 +232,11 @@ impl Broker {
         }
         match outcome {
             Ok(Appended { first_offset, positions, .. }) => {
-                sender.acknowledge(
-                    tag,
-                    Ok(Receipt { queue, first_offset, positions: &positions, unique_key: &unique_key }),
-                );
+                let catalog = self.catalog.borrow();
+                let recall = recall.and_then(|(topic, due)| Some((&*catalog.topic_by_id(topic)?.name, due)));
+                let receipt =
+                    Receipt { queue, first_offset, positions: &positions, unique_key: &unique_key, recall };
+                sender.acknowledge(tag, Ok(receipt));
             }
             Err(refusal) => sender.acknowledge(tag, Err(refusal)),
         }
@@ -218,9 +247,4 @@ impl Broker {
 pub(super) fn check_body(body: &[u8]) -> Result<(), Refusal> {
     let remark = || format!("a body must be 1 to {MAX_BODY} bytes long, not {}", body.len());
     if (1..=MAX_BODY).contains(&body.len()) { Ok(()) } else { Err(Reason::BadMessage.because(remark())) }
-}
-
-/// Delivering such a message at once, as an ordinary one, would be worse than refusing it.
-fn unsupported(kind: &str) -> Refusal {
-    Reason::BadMessage.because(format!("this broker does not take {kind} messages"))
 }

@@ -9,7 +9,7 @@ use super::catalog::GroupId;
 use super::ledger::{Ledger, Seat};
 use super::send::Ticket;
 use super::{Broker, Reason, locks, offsets, pop, pull};
-use crate::runtime::{Bell, Host};
+use crate::runtime::{Bell, Host, Millis};
 use crate::store::message::Message;
 use crate::store::{Appended, QueueKey, Store, TopicId};
 
@@ -71,12 +71,23 @@ impl Shard {
         self.counter.retain(keeps);
     }
 
+    /// Only a lone message has a time at which it is `due`.
     #[inline]
-    pub fn append(&self, broker: &Broker, queue: QueueKey, messages: &[Message<'_>], ticket: Ticket) {
+    pub fn append(
+        &self,
+        broker: &Broker,
+        queue: QueueKey,
+        messages: &[Message<'_>],
+        due: Option<Millis>,
+        ticket: Ticket,
+    ) {
         if self.stopping.get() {
             return broker.acknowledge(ticket, Err(Reason::Unavailable.because("the broker is stopping")));
         }
-        let appended = self.store.append(queue, messages);
+        let appended = match due {
+            Some(due) => self.schedule(queue, due, &messages[0]),
+            None => self.store.append(queue, messages),
+        };
         self.unacknowledged.borrow_mut().push_back((ticket, appended));
         self.appended.ring();
     }

@@ -1,23 +1,52 @@
-//! Moving messages to their queues when they are due.
+//! Moving messages to their queues when they are due, unless they have been recalled.
+//!
+//! A recall is a timer too, due a millisecond before its target. So it takes memory only for that
+//! millisecond, and never has to find the target.
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
+use futures_util::future::join_all;
 
-use super::Broker;
+use super::kind::MAX_DELAY;
+use super::ledger::{Change, Recall};
 use super::scan::count_within;
 use super::shard::Shard;
-use crate::store::message::Message;
-use crate::store::{self, QueueKey};
+use super::{Broker, Reason, Refusal};
+use crate::runtime::Millis;
+use crate::store::message::{MAX_PROPERTIES, Message};
+use crate::store::properties::UNIQUE_KEY;
+use crate::store::{self, Entry, QueueKey, TopicId};
 
 const TIMERS_AT_ONCE: usize = 256;
 /// The first timer goes whatever its size.
 const BYTES_AT_ONCE: usize = 1 << 20;
 /// The wall clock may step, so no sleep is longer than this.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
+/// The queue of a timer that is a recall, whose body is its target's unique key.
+const RECALLS: u32 = u32::MAX;
 
 impl Broker {
+    /// Cancels the timers of `topic` that have this unique key and are due at exactly this time.
+    pub async fn recall(self: &Rc<Self>, topic: &str, due: Millis, unique_key: &[u8]) -> Result<(), Refusal> {
+        let (topic, key) = (self.topic(topic)?.clone(), unique_key.to_vec());
+        if due > self.host.now() + MAX_DELAY || key.len() > MAX_PROPERTIES {
+            return Err(Reason::CannotRecall.because("this broker gave out no such recall handle"));
+        }
+        let queue = QueueKey { topic: topic.id, queue: RECALLS };
+        let recall = async move |_: &Rc<Self>, shard: &Rc<Shard>| {
+            if due <= shard.host.now() {
+                return Err(Reason::CannotRecall.because("the message is due already"));
+            }
+            shard.schedule(queue, due - 1, &Message { body: &key, ..Message::default() });
+            shard.store.commit().await;
+            Ok(())
+        };
+        // A handle does not say which queue the message is for.
+        join_all(topic.shards().map(|shard| self.on_shard(shard, recall.clone()))).await.into_iter().collect()
+    }
+
     pub(super) async fn fire_timers_forever(self: Rc<Self>, shard: Rc<Shard>) {
         loop {
             match shard.store.next_timer().map(|due| due.saturating_sub(self.host.now())) {
@@ -29,11 +58,8 @@ impl Broker {
                     }
                 }
                 Some(wait) => {
-                    shard
-                        .timer_scheduled
-                        .rung()
-                        .or(self.host.sleep(Duration::from_millis(wait).min(MAX_SLEEP)))
-                        .await
+                    let sleep = self.host.sleep(Duration::from_millis(wait).min(MAX_SLEEP));
+                    shard.timer_scheduled.rung().or(sleep).await;
                 }
             }
         }
@@ -42,22 +68,62 @@ impl Broker {
     async fn fire_due(&self, shard: &Shard) -> store::Result<()> {
         let mut timers = shard.store.due_timers(TIMERS_AT_ONCE).await?;
         timers.truncate(count_within(timers.iter().map(|timer| timer.size as usize), BYTES_AT_ONCE));
-        if timers.is_empty() {
-            return Ok(());
+        let Some(&Entry { time: earliest, .. }) = timers.first() else { return Ok(()) };
+        let (topics, records) = shard.load_timers(&mut timers).await?;
+
+        let (mut recalls, mut due) = (Vec::new(), Vec::new());
+        for ((timer, topic), message) in timers.iter().zip(topics).zip(Message::decode_all(&records)) {
+            if message.queue == RECALLS {
+                recalls.push(Recall { due: timer.time + 1, topic, unique_key: message.body.into() });
+            } else if self.catalog.borrow().topic_by_id(topic).is_some() {
+                due.push((timer.time, QueueKey { topic, queue: message.queue }, message));
+            }
         }
+        if !recalls.is_empty() || shard.store.ledger().recalls.first().is_some_and(|it| it.due < earliest) {
+            // This may safely be repeated, and so need not be atomic with the firing.
+            shard.store.change(Change::Recall { added: recalls, spent_before: earliest });
+        }
+        due.retain(|(time, queue, message)| !shard.is_recalled(*time, queue.topic, message));
+        shard
+            .store
+            .fire(&timers, &due.into_iter().map(|(_, queue, message)| (queue, message)).collect::<Vec<_>>());
+        // Waiting keeps a flood of timers to the pace of the disk, and in step with ordinary sends.
+        shard.store.commit().await;
+        Ok(())
+    }
+}
+
+impl Shard {
+    pub(super) fn schedule(&self, queue: QueueKey, due: Millis, message: &Message<'_>) -> store::Appended {
+        self.timer_scheduled.ring();
+        self.store.schedule(queue, due, message)
+    }
+
+    fn is_recalled(&self, due: Millis, topic: TopicId, message: &Message<'_>) -> bool {
+        let recalls = &self.store.ledger().recalls;
+        let key = || message.properties.get(UNIQUE_KEY).unwrap_or_default().into();
+        !recalls.is_empty() && recalls.contains(&Recall { due, topic, unique_key: key() })
+    }
+
+    /// The topics and records of `timers`. Those are cut short before a damaged one, or down to it if it
+    /// comes first, and then it has no record: it can never be delivered, and must not hold up the rest.
+    async fn load_timers(&self, timers: &mut Vec<Entry>) -> store::Result<(Vec<TopicId>, Vec<u8>)> {
         let (mut topics, mut records) = (Vec::new(), Vec::new());
         let copy = |stored: store::Stored<'_>| {
             topics.push(stored.topic);
             stored.message().encode(&mut records);
         };
-        shard.store.load(&timers, copy).await?;
-        let messages = topics.into_iter().zip(Message::decode_all(&records));
-        let undeleted = messages.filter(|(topic, _)| self.catalog.borrow().topic_by_id(*topic).is_some());
-        let due: Vec<_> =
-            undeleted.map(|(topic, message)| (QueueKey { topic, queue: message.queue }, message)).collect();
-        shard.store.fire(&timers, &due);
-        // Waiting keeps a flood of timers to the pace of the disk, and in step with ordinary sends.
-        shard.store.commit().await;
-        Ok(())
+        match self.store.load(timers, copy).await {
+            Ok(()) => {}
+            Err(_) if !topics.is_empty() => timers.truncate(topics.len()),
+            // A read of several can fail for any of them.
+            Err(_) if timers.len() > 1 => {
+                timers.truncate(1);
+                return Box::pin(self.load_timers(timers)).await;
+            }
+            Err(error @ store::Error::Damaged { .. }) => tracing::error!("a timer is lost: {error}"),
+            Err(error) => return Err(error),
+        }
+        Ok((topics, records))
     }
 }

@@ -51,6 +51,14 @@ pub fn push(packed: &mut Vec<u8>, name: impl AsRef<[u8]>, value: impl AsRef<[u8]
     packed.push(AFTER_VALUE);
 }
 
+#[inline]
+pub fn push_all(packed: &mut Vec<u8>, more: Properties<'_>) {
+    packed.extend_from_slice(more.0);
+    if more.0.last().is_some_and(|&last| last != AFTER_VALUE) {
+        packed.push(AFTER_VALUE);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -67,7 +75,8 @@ mod tests {
     #[test]
     fn pushes_with_separators() {
         let mut packed = Vec::new();
-        push(&mut packed, "a", "1");
+        push_all(&mut packed, Properties(b""));
+        push_all(&mut packed, Properties(b"a\x011"));
         push(&mut packed, "b", "2");
         assert_eq!(packed, b"a\x011\x02b\x012\x02");
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::index::PackedEntry;
 use super::log::record::{self, Kind};
 use super::message::Message;
-use super::{Entry, Ledger, QueueKey, Result, SegmentId, Store, payload, stored_size};
+use super::{Appended, Entry, Ledger, QueueKey, Result, SegmentId, Store, payload, stored_size};
 use crate::runtime::Millis;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -60,8 +60,8 @@ impl Timers {
 }
 
 impl<L: Ledger> Store<L> {
-    /// Keeps a message for `queue` until `due`, or until now if that is later.
-    pub fn schedule(&self, queue: QueueKey, due: Millis, message: &Message<'_>) {
+    /// Keeps a message for `queue` until `due`, or until now if that is later. It has no offset yet.
+    pub fn schedule(&self, queue: QueueKey, due: Millis, message: &Message<'_>) -> Appended {
         let due = due.max(self.host.now());
         if due < self.timers_taken_up_to.get() {
             // The clock has stepped back. In this segment the timer would sort among those that have fired.
@@ -74,6 +74,7 @@ impl<L: Ledger> Store<L> {
         let fill = |_, out: &mut [u8]| payload::put_timer(out, queue.topic, &message, due);
         let position = self.log.append(Kind::Timer, false, size - record::HEADER, fill);
         self.state.apply_timer(due, position, size);
+        Appended { first_offset: 0, positions: [position].into_iter().collect(), end: self.log.head() }
     }
 
     /// No timer is due before this, though none may be due then either.

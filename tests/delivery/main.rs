@@ -6,4 +6,5 @@ mod pop;
 mod queries;
 mod retries;
 mod rig;
+mod scheduled;
 mod world;

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use pintle::broker::*;
 use pintle::runtime::{Host, LocalFuture, Millis, mailbox};
 use pintle::store::message::Message;
-use pintle::store::properties::Properties;
+use pintle::store::properties::{self, Properties};
 use pintle::store::{Flush, Folder, Manifest, Position};
 
 use crate::world::{MemoryDisk, World};
@@ -64,12 +64,16 @@ impl Rig {
 
     /// kill -9, and a start that now and then has lost its indexes and checkpoints.
     pub fn restart(&mut self) {
-        self.world.crash();
         if self.world.random().is_multiple_of(3) {
             self.world.remove_files(|path| {
                 path.ends_with("checkpoint") || path.extension() == Some("index".as_ref())
             });
         }
+        self.restart_with_derived_files();
+    }
+
+    pub fn restart_with_derived_files(&mut self) {
+        self.world.crash();
         *self = Self::start(self.world.clone());
     }
 
@@ -96,14 +100,21 @@ impl Rig {
 
     /// The message's tag is the first letter of its body, and its key is the whole.
     pub async fn sending(&self, topic: &str, queue: u32, body: &str) -> Position {
+        self.sending_with(topic, queue, body, &[]).await
+    }
+
+    pub async fn sending_with(&self, topic: &str, queue: u32, body: &str, more: &[(&str, &str)]) -> Position {
         struct Waiter(Cell<Option<oneshot::Sender<Position>>>);
         impl Acknowledge for Waiter {
             fn acknowledge(&self, _: u64, outcome: Result<Receipt<'_>, Refusal>) {
                 let _ = self.0.take().unwrap().send(outcome.unwrap().positions[0]);
             }
         }
-        let properties = format!("TAGS\u{1}{}\u{2}KEYS\u{1}all {body:.40}", &body[..1]);
-        let (body, properties) = (body.as_bytes(), Properties(properties.as_bytes()));
+        let (mut packed, keys) = (Vec::new(), format!("all {body:.40}"));
+        for (name, value) in [("TAGS", &body[..1]), ("KEYS", &keys)].iter().chain(more) {
+            properties::push(&mut packed, name, value);
+        }
+        let (body, properties) = (body.as_bytes(), Properties(&packed));
         let message = Message { body, properties, born_at: self.world.now(), ..Message::default() };
         let ((stored, is_stored), core) = (oneshot::channel(), self.core());
         core.send(

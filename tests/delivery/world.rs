@@ -83,6 +83,13 @@ impl World {
         self.files.borrow_mut().retain(|path, _| !is_doomed(path));
     }
 
+    /// Flips a bit where `text` first stands in each file.
+    pub fn damage(&self, text: &[u8]) {
+        for mut bytes in self.files.borrow().values().map(|file| file.borrow_mut()) {
+            memchr::memmem::find(&bytes, text).into_iter().for_each(|at| bytes[at] ^= 1);
+        }
+    }
+
     fn after_a_while<'a, T>(&self, operation: impl FnOnce() -> T + 'a) -> LocalFuture<'a, T> {
         Box::pin(self.sleep(Duration::from_micros(20 + self.random() % 400)).map(|()| operation()))
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::broker::kind::MAX_DELAY;
 use crate::broker::{Language, Reason, Refusal};
 use crate::runtime::Millis;
 
@@ -13,7 +14,6 @@ const LEVELS: [Millis; 18] =
 /// The first retry waits for the third step of a list.
 const STEPS_SKIPPED: usize = 2;
 const MAX_STEPS: usize = 64;
-const MAX_DELAY: Millis = 365 * 24 * 3600 * 1000;
 
 pub fn delay_of_level(level: u32) -> Millis {
     LEVELS[(level as usize).clamp(1, LEVELS.len()) - 1] * 1000

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::broker::{Reason, Refusal};
+use crate::broker::{MessageType, Reason, Refusal};
 use crate::runtime::Millis;
 use crate::store::{QueueKey, ShardId, TopicId};
 
@@ -25,11 +25,17 @@ pub struct TopicSettings {
     pub read_queues: u32,
     pub write_queues: u32,
     pub permission: Permission,
+    pub message_type: MessageType,
 }
 
 impl TopicSettings {
     pub fn with_queues(queues: u32) -> Self {
-        Self { read_queues: queues, write_queues: queues, permission: Permission::READ_WRITE }
+        Self {
+            read_queues: queues,
+            write_queues: queues,
+            permission: Permission::READ_WRITE,
+            message_type: MessageType::Normal,
+        }
     }
 
     pub fn queues(&self) -> u32 {
@@ -89,7 +95,7 @@ impl Topic {
         self.any_queue(0).expect("a topic has a queue")
     }
 
-    pub(in crate::broker) fn readable_queues(&self) -> impl Iterator<Item = Place> {
+    pub(in crate::broker) fn readable_queues(&self) -> impl DoubleEndedIterator<Item = Place> {
         (0..self.settings.read_queues).filter_map(|queue| self.any_queue(queue).ok())
     }
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::broker::catalog::{Group, Topic};
+use crate::broker::catalog::{Group, Place, Topic};
 use crate::broker::cursor::{Cursor, Grant};
 use crate::broker::ledger::{Change, Seat};
 use crate::broker::members::StartFrom;
@@ -11,7 +11,7 @@ use crate::broker::offsets::Start;
 use crate::broker::pull::MAX_ROOM;
 use crate::broker::scan::{Room, Wants};
 use crate::broker::shard::Shard;
-use crate::broker::{Broker, Refusal};
+use crate::broker::{Broker, MessageType, Refusal};
 use crate::runtime::Millis;
 use crate::store::message::Message;
 use crate::store::{QueueKey, ShardId};
@@ -38,11 +38,17 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    pub fn shards(&self) -> Result<Vec<ShardId>, Refusal> {
-        Ok(match self.queue {
-            Some(queue) => vec![self.topic.place(queue, self.topic.settings.read_queues)?.shard],
-            None => self.topic.shards().collect(),
-        })
+    /// Where to look, in turn: each a shard, and one of its queues or any.
+    pub fn stops(&self, seed: u64) -> Result<Vec<(ShardId, Option<u32>)>, Refusal> {
+        let (topic, only) = (&self.topic, |place: Place| (place.shard, Some(place.key.queue)));
+        if let Some(queue) = self.queue {
+            return Ok(vec![only(topic.place(queue, topic.settings.read_queues)?)]);
+        } else if topic.settings.message_type == MessageType::Priority {
+            return Ok(topic.readable_queues().rev().map(only).collect());
+        }
+        let mut stops: Vec<_> = topic.shards().map(|shard| (shard, None)).collect();
+        fastrand::Rng::with_seed(seed).shuffle(&mut stops);
+        Ok(stops)
     }
 }
 

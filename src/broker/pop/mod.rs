@@ -92,10 +92,9 @@ impl Broker {
             let place = place
                 .get_or_insert_with(|| self.lobby.enter((topic, group), (pop.queue, pop.filter.fingerprint)));
             let claim = self.claim(&pop)?;
-            let (mut shards, mut retry_at) = (claim.shards()?, Millis::MAX);
-            fastrand::Rng::with_seed(self.host.random()).shuffle(&mut shards);
-            for shard in shards {
-                let (claim, token) = (claim.clone(), self.host.now());
+            let mut retry_at = Millis::MAX;
+            for (shard, queue) in claim.stops(self.host.random())? {
+                let (claim, token) = (Claim { queue, ..claim.clone() }, self.host.now());
                 let lend =
                     async move |broker: &Rc<Self>, shard: &Rc<Shard>| broker.lend(shard, &claim, token).await;
                 let Loan { records, remaining, retry_at: there } = self.on_shard(shard, lend).await?;

@@ -33,8 +33,10 @@ pub mod request {
     pub const SEND_BATCH: i32 = 320;
     pub const REPLY: i32 = 324;
     pub const REPLY_COMPACT: i32 = 325;
+    pub const TOPIC_SETTINGS: i32 = 351;
     pub const GROUP_SETTINGS: i32 = 352;
     pub const LITE_PULL: i32 = 361;
+    pub const RECALL: i32 = 370;
     pub const ASSIGNMENT: i32 = 400;
     pub const SET_CONSUME_MODE: i32 = 401;
     pub const POP: i32 = 200_050;
@@ -82,6 +84,7 @@ pub mod response {
     pub const TOO_MANY_WAITING: i32 = 209;
     pub const NOTHING_TO_POP: i32 = 210;
     pub const FLOW_CONTROL: i32 = 215;
+    pub const ILLEGAL_OPERATION: i32 = 604;
 }
 
 /// The bits of a pull's `sysFlag`.

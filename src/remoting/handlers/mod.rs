@@ -8,6 +8,7 @@ mod offsets;
 mod pop;
 mod pull;
 mod query;
+mod recall;
 mod send;
 mod topics;
 
@@ -50,6 +51,7 @@ fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled 
         request::BATCH_ACK => in_task(connection, command, pop::acknowledge_batch),
         request::CHANGE_INVISIBLE => in_task(connection, command, pop::change_invisible),
         request::SEND_BACK => in_task(connection, command, send::send_back),
+        request::RECALL => in_task(connection, command, recall::recall),
         request::REPLY | request::REPLY_COMPACT => in_task(connection, command, send::reply),
 
         request::QUERY_OFFSET => in_task(connection, command, offsets::query),
@@ -71,6 +73,7 @@ fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled 
         request::ROUTE => topics::route(connection, &command),
         request::CLUSTER_INFO => topics::cluster(connection, &command),
         request::UPDATE_TOPIC => in_task(connection, command, topics::update),
+        request::TOPIC_SETTINGS => topics::settings(connection, &command),
         request::DELETE_TOPIC | request::DELETE_ROUTE => in_task(connection, command, topics::delete),
         request::UPDATE_GROUP => in_task(connection, command, groups::update),
         request::GROUP_SETTINGS => groups::settings(connection, &command),

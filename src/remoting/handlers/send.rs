@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::{Handled, in_task};
-use crate::broker::{Acknowledge, Failure, REGION, Reason, Receipt, Refusal, Topic, names};
+use super::{Handled, in_task, recall};
+use crate::broker::{Acknowledge, Failure, MessageType, REGION, Reason, Receipt, Refusal, Topic, names};
 use crate::remoting::codec::batch::Item;
 use crate::remoting::codec::codes::response;
 use crate::remoting::codec::{BadField, Command, Encoding, Head, parse_number};
@@ -143,6 +143,9 @@ fn unpack(batch: Message<'_>) -> Result<Vec<Message<'_>>, Fault> {
     if batch.body.len() > MAX_BODY {
         return Err(refuse(format!("a batch of {} bytes is over the limit of {MAX_BODY}", batch.body.len())));
     }
+    if matches!(MessageType::of(batch.properties), MessageType::Delay | MessageType::Transaction) {
+        return Err(refuse("a batch cannot be scheduled or transactional".into()));
+    }
     let (mut rest, mut messages) = (batch.body, Vec::new());
     while !rest.is_empty() {
         let Item { user_flag, body, properties } = Item::decode(&mut rest).ok_or_else(|| {
@@ -183,7 +186,7 @@ async fn send_to_retry(connection: &Rc<Connection>, request: &Command<'_>) -> Ha
     let unique_key = message.properties.get(UNIQUE_KEY).unwrap_or_default();
     connection.acknowledge(
         pack(request.head),
-        Ok(Receipt { queue: 0, first_offset: 0, positions: &[Position(0)], unique_key }),
+        Ok(Receipt { queue: 0, first_offset: 0, positions: &[Position(0)], unique_key, recall: None }),
     );
     Ok(())
 }
@@ -219,7 +222,10 @@ impl Acknowledge for Connection {
             }
             out.pop();
         };
-        self.reply(unpack_head(tag), response::SUCCESS, Vec::new(), |fields| {
+        self.reply(unpack_head(tag), response::SUCCESS, Vec::new(), |mut fields| {
+            if let Some((topic, due)) = receipt.recall {
+                fields = fields.field("recallHandle", recall::handle(self, topic, due, receipt.unique_key));
+            }
             fields
                 .plain_field("msgId", ids)
                 .number("queueId", receipt.queue)

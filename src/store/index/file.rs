@@ -249,11 +249,15 @@ impl Reader<'_> {
         let table = self.segment.shape.keys();
         // Hashes are spread evenly, so the guess is seldom more than a page out.
         let guess = (((range.start() >> 96) * table.rows as u128) >> 32) as usize;
-        let start =
-            self.count_before(table, guess, |row| PackedEntry::from_le_bytes(*row) < *range.start()).await?;
         let end =
-            self.count_before(table, start, |row| PackedEntry::from_le_bytes(*row) <= *range.end()).await?;
-        self.entry_rows(table, start.max(end.saturating_sub(limit))..end).await
+            self.count_before(table, guess, |row| PackedEntry::from_le_bytes(*row) <= *range.end()).await?;
+        // Most segments do not have the key, which the last row before `end` shows.
+        let in_range =
+            |entries: Vec<Entry>| entries.into_iter().filter(|entry| range.contains(&entry.pack()));
+        if in_range(self.entry_rows(table, end.saturating_sub(1)..end).await?).next().is_none() {
+            return Ok(Vec::new());
+        }
+        Ok(in_range(self.entry_rows(table, end.saturating_sub(limit)..end).await?).collect())
     }
 
     pub async fn timers(&self, rows: Range<usize>) -> Result<Vec<Entry>> {

@@ -51,3 +51,12 @@ func TestBatchSend(t *testing.T) {
 	equal(s, []string{"a", "b", "c"}, bodies(stored))
 	equal(s, []string{"", "tag", ""}, []string{stored[0].GetTags(), stored[1].GetTags(), stored[2].GetTags()})
 }
+
+func TestDelayLevel(t *testing.T) {
+	s := newScenario(t, 1)
+	s.send(s.message("later").WithDelayTimeLevel(1))
+	s.sendEach("now")
+	stored := s.read(s.topic, 2)
+	equal(s, []string{"now", "later"}, bodies(stored))
+	equal(s, true, stored[1].StoreTimestamp-stored[1].BornTimestamp >= 1000)
+}

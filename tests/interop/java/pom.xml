@@ -110,16 +110,19 @@
 
   <profiles>
     <profile>
-      <id>before-pop</id>
+      <id>before-5</id>
       <activation>
-        <property><name>client.withoutPop</name></property>
+        <property><name>client.before5</name></property>
       </activation>
       <build>
         <plugins>
           <plugin>
             <artifactId>maven-compiler-plugin</artifactId>
             <configuration>
-              <testExcludes><testExclude>**/Pop*.java</testExclude></testExcludes>
+              <testExcludes>
+                <testExclude>**/Pop*.java</testExclude>
+                <testExclude>**/Recall*.java</testExclude>
+              </testExcludes>
             </configuration>
           </plugin>
         </plugins>

@@ -28,6 +28,7 @@ final class Codes {
     static final int SEND_BATCH = 320;
     static final int SEND_REPLY = 325;
     static final int GET_GROUP = 352;
+    static final int RECALL = 370;
     static final int RESEND_DEAD_LETTERS = 28_001;
     static final int ACK = 200_051;
     static final int CHANGE_INVISIBLE = 200_053;
@@ -45,6 +46,7 @@ final class Codes {
     static final int NO_GROUP = 26;
     static final int BAD_PARAMETER = 29;
     static final int NO_MESSAGE = 208;
+    static final int ILLEGAL_OPERATION = 604;
 
     static final int READ = 4;
     static final int WRITE = 2;

@@ -16,7 +16,7 @@ import org.apache.rocketmq.common.message.MessageRequestMode;
 import org.apache.rocketmq.remoting.protocol.header.ExtraInfoUtil;
 import org.apache.rocketmq.remoting.protocol.header.PopMessageRequestHeader;
 
-/** POP, request by request. Sources whose names start with Pop are left out for clients that lack it. */
+/** POP, request by request. Sources whose names start with Pop or Recall are left out for 4.x clients. */
 abstract class PopFixture extends GroupFixture {
     /** An invisible time that no scenario outlasts. */
     static final long LONG_MILLIS = 600_000;
