@@ -32,11 +32,11 @@ FLOWS = {
 }
 # Fills pintle's cache once, so that its memory has been touched as Apache's heap has.
 TOUCH_CACHE: Options = {"count": 2_000_000, "topic": "touch"}
-# On one core, Apache's compiler needs 45 s of load before it reaches its real rate.
+# On one core, Apache's compiler needs 45 to 70 s of load, by the machine, to reach its real rate.
 JIT_WARM_UP: list[Options] = [
     {"duration": "15s", "consumers": 1},
     {"drain": 300_000, "consumers": 1},
-    {"duration": "20s"},
+    {"duration": "50s"},
 ]
 
 
@@ -107,7 +107,7 @@ class Load:
 
     def on_pintle(self, workload: Workload) -> Figures:
         # A new data directory for each workload, or the disk would fill.
-        with self.rig.pintle() as server:
+        with self.rig.pintle(workload.pintle_memory) as server:
             if workload.figure not in ("query p99", "idle CPU"):
                 bench(self.rig, server, TOUCH_CACHE)
             durations = self._durations(workload)
@@ -115,7 +115,7 @@ class Load:
 
     def on_apache(self, workloads: list[Workload]) -> Iterator[tuple[str, Figures]]:
         if sharing := [workload for workload in workloads if not workload.own_apache]:
-            note("apache: starting and warming up, which takes a minute")
+            note("apache: starting and warming up, which takes over a minute")
             with self.rig.apache() as server:
                 for options in JIT_WARM_UP:
                     bench(self.rig, server, options)

@@ -83,11 +83,11 @@ class Rig:
     load_cpu: int
 
     @contextmanager
-    def pintle(self) -> Iterator[Server]:
+    def pintle(self, memory: str = "4GiB") -> Iterator[Server]:
         names, broker = free_ports()
         with scratch() as data:
             command = [self.binary, "serve", "--data-dir", data, "--cpus", self.broker_cpu, "--flush", "sync"]
-            command += ["--name-server-port", names, "--broker-port", broker, "--memory", "4GiB"]
+            command += ["--name-server-port", names, "--broker-port", broker, "--memory", memory]
             with running(command, self.broker_cpu, "\nready\n") as (pid, seconds):
                 yield Server(pid, names, broker, seconds)
 

@@ -29,6 +29,8 @@ class Workload:
     rehearsal: Options | None = None
     # What it leaves behind would burden the other workloads.
     own_apache: bool = False
+    # As much as Apache's heap, unless Apache also keeps gigabytes of the workload in the page cache.
+    pintle_memory: str = "4GiB"
 
     @property
     def is_latency(self) -> bool:
@@ -81,6 +83,7 @@ WORKLOADS = [
         "query p99",
         extra_warm_up=15,
         own_apache=True,
+        pintle_memory="8GiB",
     ),
     Workload(
         "idle",
