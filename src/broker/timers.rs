@@ -39,7 +39,9 @@ impl Broker {
             if due <= shard.host.now() {
                 return Err(Reason::CannotRecall.because("the message is due already"));
             }
-            shard.schedule(queue, due - 1, &Message { body: &key, ..Message::default() });
+            // Reading the clock again could move the recall past its target.
+            shard.store.schedule(queue, due - 1, &Message { body: &key, ..Message::default() });
+            shard.timer_scheduled.ring();
             shard.store.commit().await;
             Ok(())
         };
@@ -96,7 +98,7 @@ impl Broker {
 impl Shard {
     pub(super) fn schedule(&self, queue: QueueKey, due: Millis, message: &Message<'_>) -> store::Appended {
         self.timer_scheduled.ring();
-        self.store.schedule(queue, due, message)
+        self.store.schedule(queue, due.max(self.host.now()), message)
     }
 
     fn is_recalled(&self, due: Millis, topic: TopicId, message: &Message<'_>) -> bool {

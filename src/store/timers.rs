@@ -60,9 +60,8 @@ impl Timers {
 }
 
 impl<L: Ledger> Store<L> {
-    /// Keeps a message for `queue` until `due`, or until now if that is later. It has no offset yet.
+    /// Keeps a message for `queue` until `due`, which should not be past. It has no offset yet.
     pub fn schedule(&self, queue: QueueKey, due: Millis, message: &Message<'_>) -> Appended {
-        let due = due.max(self.host.now());
         if due < self.timers_taken_up_to.get() {
             // The clock has stepped back. In this segment the timer would sort among those that have fired.
             self.close_segment();
