@@ -1,7 +1,7 @@
 //! Reads JSON headers in place.
 //!
-//! Every message has one, and a general parser would cost more than all the rest of a send
-//! (`benches/codec.rs`). Tests hold this reader to `serde_json`, which also skips unknown values for it.
+//! Every message has one, and reading it is the largest single cost of a small send, so this allocates
+//! nothing. Tests and `benches/codec.rs` compare it with `serde_json`, which also skips unknown values for it.
 
 use serde::de::IgnoredAny;
 
