@@ -1,11 +1,12 @@
 //! The one declaration of the broker's settings. Flags, variables and file keys all derive from it.
 
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 
 use crate::runtime::cores::Cpus;
+use crate::runtime::net::preferred_address;
 use crate::store::Flush;
 
 #[derive(clap::Args, Debug)]
@@ -65,10 +66,10 @@ pub struct Settings {
 /// Message ids hold the broker's IP address, so a name is resolved once, here.
 fn resolve(address: &str) -> Result<(IpAddr, Option<u16>), String> {
     let found =
-        address.to_socket_addrs().or_else(|_| (address.trim_matches(['[', ']']), 0).to_socket_addrs());
-    // Some clients cannot read a message whose hosts are IPv6.
-    let best = found.map_err(|error| error.to_string())?.min_by_key(|address| address.is_ipv6());
-    let best =
-        best.filter(|address| !address.ip().is_unspecified()).ok_or("clients cannot dial this address")?;
+        preferred_address(address).or_else(|_| preferred_address((address.trim_matches(['[', ']']), 0)));
+    let best = found.map_err(|error| error.to_string())?;
+    if best.ip().is_unspecified() {
+        return Err("clients cannot dial this address".into());
+    }
     Ok((best.ip(), Some(best.port()).filter(|&port| port != 0)))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::future::poll_fn;
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use super::codec::codes::{request, response};
 use super::codec::{BadField, Command, Encoding, Frame, FrameWriter, Framer, Head, Malformed};
-use crate::runtime::net::Stream;
+use crate::runtime::net::{Stream, preferred_address};
 use crate::runtime::{Host, Machine};
 
 const READ_BUFFER: usize = 256 << 10;
@@ -72,8 +72,7 @@ impl Problem {
 
 /// The first address of `host:port`, IPv4 if it has one.
 pub fn resolve(host_and_port: &str) -> io::Result<SocketAddr> {
-    let first = host_and_port.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
-    first.ok_or_else(|| io::Error::other("the host has no address"))
+    preferred_address(host_and_port)
 }
 
 /// Stands for a request whose reply has not been collected.

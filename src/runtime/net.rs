@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::net::{Shutdown, SocketAddr};
+use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -15,6 +15,12 @@ use socket2::{Domain, SockRef, Socket, Type};
 
 const BACKLOG: i32 = 4096;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A host's first address, IPv4 if it has one: some clients cannot read a message whose hosts are IPv6.
+pub fn preferred_address(host: impl ToSocketAddrs) -> io::Result<SocketAddr> {
+    let first = host.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    first.ok_or_else(|| io::Error::other("the host has no address"))
+}
 
 /// A listening socket that belongs to no core yet.
 pub struct Port {
