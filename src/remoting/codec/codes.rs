@@ -18,6 +18,7 @@ pub mod request {
     pub const HEARTBEAT: i32 = 34;
     pub const UNREGISTER_CLIENT: i32 = 35;
     pub const SEND_BACK: i32 = 36;
+    pub const END_TRANSACTION: i32 = 37;
     pub const MEMBERS: i32 = 38;
     pub const LOCK: i32 = 41;
     pub const UNLOCK: i32 = 42;
@@ -45,6 +46,7 @@ pub mod request {
     pub const BATCH_ACK: i32 = 200_151;
 
     // From the broker to a client.
+    pub const CHECK_TRANSACTION: i32 = 39;
     pub const MEMBERS_CHANGED: i32 = 40;
     pub const REWIND_CLIENT: i32 = 220;
     pub const DELIVER_REPLY: i32 = 326;
