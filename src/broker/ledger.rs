@@ -1,13 +1,14 @@
 //! What a shard's log holds besides messages and timers. Variants and fields are stored by position, so
 //! their order is part of the storage format.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{Catalog, Edit, GroupId};
 use super::cursor::{Cursor, Grant};
+use super::transactions::{Transaction, TransactionKey};
 use crate::runtime::Millis;
 use crate::store::{self, Position, QueueKey, TopicId};
 
@@ -56,6 +57,12 @@ pub enum Change {
         added: Vec<Recall>,
         spent_before: Millis,
     },
+    /// The message that is parked before this in its group waits for a verdict.
+    Begin(TransactionKey, Transaction),
+    /// The record before this in its group is the committed message, or the mark of the rollback.
+    Decide(TransactionKey),
+    /// A producer has been asked about each of these, and is next asked at this time.
+    Checked(Vec<TransactionKey>, Millis),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -65,6 +72,7 @@ pub struct Ledger {
     pub locks: HashMap<Seat, String>,
     pub buried: VecDeque<(GroupId, Position)>,
     pub recalls: BTreeSet<Recall>,
+    pub transactions: BTreeMap<TransactionKey, Transaction>,
 }
 
 impl Ledger {
@@ -97,6 +105,15 @@ impl store::Ledger for Ledger {
                 let first_kept = Recall { due: spent_before, topic: TopicId(0), unique_key: Vec::new() };
                 self.recalls = self.recalls.split_off(&first_kept);
                 self.recalls.extend(added);
+            }
+            Change::Begin(key, transaction) => drop(self.transactions.insert(key, transaction)),
+            Change::Decide(key) => drop(self.transactions.remove(&key)),
+            Change::Checked(keys, next) => {
+                for key in keys {
+                    self.transactions
+                        .entry(key)
+                        .and_modify(|it| (it.checks, it.check_at) = (it.checks + 1, next));
+                }
             }
             Change::Bury(group, origins) => {
                 self.buried.extend(origins.into_iter().map(|origin| (group, origin)));

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod cursor;
+mod dedup;
 mod filter;
 mod kind;
 mod ledger;
@@ -19,6 +20,7 @@ mod scan;
 mod send;
 mod shard;
 mod timers;
+mod transactions;
 mod unique_key;
 
 use std::cell::{Cell, RefCell};
@@ -29,10 +31,10 @@ use std::time::Duration;
 use anyhow::ensure;
 use bytesize::ByteSize;
 use catalog::GroupId;
-pub use catalog::{Backoff, Group, GroupSettings, Permission, Topic, TopicSettings, names};
+pub use catalog::{Backoff, Group, GroupSettings, Permission, Policy, Topic, TopicSettings, names};
 pub use filter::{Filter, Language};
 use futures_util::future::join_all;
-pub use kind::MessageType;
+pub use kind::{MessageType, PRODUCER_GROUP};
 pub use members::{Assignment, Client, GroupReport, Link, Member, StartFrom, Strategy, Subscription};
 pub use offsets::Target;
 pub use pop::{Pop, Popped, Receipts};
@@ -43,6 +45,7 @@ pub use retry::Failure;
 pub use routing::Mail;
 pub use send::{Acknowledge, REGION, Receipt};
 use shard::Shard;
+pub use transactions::{Decision, OpenTransaction, Outcome};
 
 use crate::runtime::Host;
 use crate::runtime::mailbox::{Address, Outbox};
@@ -92,6 +95,8 @@ pub struct Broker {
     filters: RefCell<filter::Compiled>,
     lobby: pop::Lobby,
     sends: send::Sends,
+    dedup: dedup::Dedup,
+    deciding: transactions::Deciding,
 }
 
 impl Broker {
@@ -108,20 +113,22 @@ impl Broker {
         let (outbox, inbox) = address.open();
         let owned = (outbox.core()..manifest.shards).step_by(outbox.cores());
 
-        // In sixteenths: nine for tails and open indexes, four for cold pages, one for sends in flight,
-        // and two left for connections and tables.
+        // In sixteenths: eight for tails and open indexes, four for cold pages, one for sends in flight,
+        // one for claimed keys, and two left for connections and tables.
         let sixteenth = config.memory / outbox.cores() / 16;
         let cache = Rc::new(Cache::new(4 * sixteenth));
-        let settings = store::Settings::new(config.flush, 9 * sixteenth / owned.len().max(1));
+        let settings = store::Settings::new(config.flush, 8 * sixteenth / owned.len().max(1));
 
         let mut shards = vec![None; manifest.shards];
         for id in owned {
             let store =
                 store::Store::open(host.clone(), &root, &manifest, id as ShardId, cache.clone(), settings);
-            shards[id] = Some(Rc::new(Shard::new(host.clone(), store.await?)));
+            shards[id] =
+                Some(Rc::new(Shard::new(host.clone(), store.await?, transactions::limit(sixteenth))));
         }
         let (sends, started_at) = (send::Sends::new(sixteenth, &*host), host.uptime());
-        let (catalog, unpublished, first_new_group, members, filters, lobby) = Default::default();
+        let (catalog, unpublished, first_new_group, members, filters, lobby, deciding) = Default::default();
+        let dedup = dedup::Dedup::new(sixteenth, manifest.shards);
         let broker = Rc::new(Self {
             config,
             host,
@@ -135,6 +142,8 @@ impl Broker {
             filters,
             lobby,
             sends,
+            dedup,
+            deciding,
         });
         for shard in broker.own_shards() {
             shard.store.start(fail);
@@ -142,6 +151,7 @@ impl Broker {
             broker.spawn(shard.clone().write_gathered_forever());
         }
         broker.start_mail(inbox);
+        broker.spawn(broker.clone().admit_forever());
         broker.spawn(broker.clone().expire_silent_forever());
         if broker.outbox.core() == broker.core_of(catalog::SHARD) {
             broker.publish_recovered_catalog().await;

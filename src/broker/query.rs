@@ -9,8 +9,8 @@ use super::catalog::Place;
 use super::shard::Shard;
 use super::{Broker, Reason, Refusal};
 use crate::runtime::Millis;
-use crate::store::properties::{KEYS, UNIQUE_KEY, split_keys};
-use crate::store::{self, Position, Stored};
+use crate::store::properties::{KEYS, split_keys};
+use crate::store::{self, Keys, Position, Stored};
 
 const MAX_HITS: usize = 64;
 /// The first hit goes whatever its size.
@@ -50,7 +50,7 @@ impl Broker {
     /// The message at `position` in RocketMQ's layout. The position is a client's word and may be anything.
     pub async fn message_at(self: &Rc<Self>, position: Position) -> Result<Vec<u8>, Refusal> {
         let mut found = None;
-        if usize::from(position.shard()) < self.shards.len() {
+        if self.has_shard(position.shard()) {
             found = self
                 .on_shard(position.shard(), async move |_, shard| shard.store.message_at(position).await)
                 .await?;
@@ -89,15 +89,14 @@ impl Shard {
             let message = stored.message();
             let is_business_key =
                 || split_keys(message.properties.get(KEYS).unwrap_or_default()).any(|it| it == key);
-            let is_hit = message.properties.get(UNIQUE_KEY) == Some(key)
-                || (!query.is_unique_key && is_business_key());
+            let is_hit = message.unique_key() == key || (!query.is_unique_key && is_business_key());
             if is_hit && bytes < MAX_HIT_BYTES {
                 bytes += stored.bytes.len();
                 hits.push(((message.stored_at, message.position), stored.bytes.to_vec()));
             }
             is_hit
         };
-        self.store.find_by_key(topic, key, query.times.clone(), query.limit, take).await?;
+        self.store.find_by_key(Keys::All, topic, key, query.times.clone(), query.limit, take).await?;
         Ok(hits)
     }
 }

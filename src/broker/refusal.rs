@@ -14,6 +14,8 @@ pub enum Reason {
     /// The receipt of a popped message is made up, or has been superseded.
     NoLease,
     CannotRecall,
+    /// The transaction is unknown, or has been decided otherwise.
+    NotOpen,
     NoSubscription,
     StaleSubscription,
     /// A reply did not reach its requester.

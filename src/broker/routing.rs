@@ -8,7 +8,8 @@ use futures_util::future::join_all;
 use smallvec::SmallVec;
 
 use super::catalog::Place;
-use super::send::Ticket;
+use super::dedup::Claim;
+use super::send::{Order, Ticket};
 use super::shard::Shard;
 use super::{Broker, Refusal};
 use crate::runtime::Millis;
@@ -22,8 +23,10 @@ type Work = Box<dyn FnOnce(&Rc<Broker>) + Send>;
 
 pub(super) enum Letter {
     /// The messages come as the attachment.
-    Send(Place, Option<Millis>, Ticket),
+    Send(Order),
     Acknowledge(Ticket, Result<Appended, Refusal>),
+    /// With how long the key is to be remembered, if it was used.
+    Release(Claim, Option<Millis>),
     /// Everything but sends, which are too many to pay for an allocation each.
     Run(Work),
 }
@@ -31,6 +34,14 @@ pub(super) enum Letter {
 impl Broker {
     pub(super) fn core_of(&self, shard: ShardId) -> usize {
         usize::from(shard) % self.outbox.cores()
+    }
+
+    pub(super) fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
+        (0..self.shards.len()).map(|id| id as ShardId)
+    }
+
+    pub(super) fn has_shard(&self, id: ShardId) -> bool {
+        usize::from(id) < self.shards.len()
     }
 
     /// A shard of this core.
@@ -42,11 +53,12 @@ impl Broker {
         let (sender, broker) = (self.clone(), self.clone());
         self.spawn(async move { sender.outbox.run().await });
         self.spawn(inbox.run(self.host.clone(), move |Mail(letter), attachment| match letter {
-            Letter::Send(place, due, ticket) => {
+            Letter::Send(order) => {
                 let messages: SmallVec<[_; 1]> = Message::decode_all(attachment).collect();
-                broker.shard(place.shard).append(&broker, place.key, &messages, due, ticket);
+                broker.shard(order.place.shard).append(&broker, order, &messages);
             }
             Letter::Acknowledge(ticket, outcome) => broker.acknowledge(ticket, outcome),
+            Letter::Release(claim, window) => broker.release(claim, window),
             Letter::Run(work) => work(&broker),
         }));
     }

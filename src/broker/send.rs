@@ -7,12 +7,14 @@ use event_listener::Event;
 use slab::Slab;
 use smallvec::SmallVec;
 
+use super::catalog::Place;
+use super::dedup::{self, Guard};
 use super::kind::{self, Handling};
 use super::routing::{Letter, Mail};
 use super::unique_key::UniqueKeys;
 use super::{Broker, Permission, Reason, Refusal, Topic};
 use crate::runtime::{Host, Millis};
-use crate::store::message::{MAX_BODY, MAX_PROPERTIES, Message, body_crc};
+use crate::store::message::{MAX_BODY, MAX_PROPERTIES, Message, body_crc, flag};
 use crate::store::properties::{self, CLUSTER, Properties, UNIQUE_KEY};
 use crate::store::{Appended, MAX_GROUP, Position, TopicId, stored_size};
 
@@ -43,6 +45,14 @@ pub(super) struct Ticket {
     slot: u32,
 }
 
+/// What a shard is told to do with the messages of a send.
+#[derive(Clone, Copy)]
+pub(super) struct Order {
+    pub place: Place,
+    pub handling: Handling,
+    pub ticket: Ticket,
+}
+
 /// Java's keys are 32 or 56 digits long.
 type UniqueKey = SmallVec<[u8; 56]>;
 
@@ -53,6 +63,7 @@ struct InFlight {
     size: usize,
     unique_key: UniqueKey,
     recall: Option<(TopicId, Millis)>,
+    guard: Guard,
 }
 
 /// The sends that this core has taken and not yet answered.
@@ -90,7 +101,7 @@ impl Broker {
     /// Stores `drafts` together in one queue, or in any if `queue` is `None`. `sender` hears the
     /// outcome once, unless the send is refused right here. A core's sends to a queue keep their order.
     pub fn send(
-        &self,
+        self: &Rc<Self>,
         topic: &Topic,
         queue: Option<u32>,
         drafts: &[Message<'_>],
@@ -123,27 +134,33 @@ impl Broker {
 
         self.sends.bytes.update(|bytes| bytes + size);
         let recall = if let Handling::Timed(due) = handling { Some((topic.id, due)) } else { None };
-        let slot = self.sends.in_flight.borrow_mut().insert(InFlight {
-            sender,
-            tag,
-            queue,
-            size,
-            unique_key,
-            recall,
-        });
-        let ticket = Ticket { core: self.outbox.core() as u32, slot: slot as u32 };
-        match &self.shards[usize::from(place.shard)] {
-            Some(shard) => shard.append(self, place.key, messages, handling.due(), ticket),
-            None => {
-                let attach = |out: &mut Vec<u8>| messages.iter().for_each(|message| message.encode(out));
-                self.outbox.post_with(
-                    self.core_of(place.shard),
-                    Mail(Letter::Send(place, handling.due(), ticket)),
-                    attach,
-                );
-            }
+        let in_flight = InFlight { sender, tag, queue, size, unique_key, recall, guard: Guard::default() };
+        let slot = self.sends.in_flight.borrow_mut().insert(in_flight);
+        let order =
+            Order { place, handling, ticket: Ticket { core: self.outbox.core() as u32, slot: slot as u32 } };
+        match handling {
+            Handling::Cancelling(due) => self.cancel(&topic.name, due, &messages[0], order.ticket),
+            _ => match dedup::window(topic, handling.is_half()) {
+                Some(window) => self.hold_for_claims(order, window, messages),
+                None => self.dispatch(order, messages),
+            },
         }
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn dispatch(&self, order: Order, messages: &[Message<'_>]) {
+        match &self.shards[usize::from(order.place.shard)] {
+            Some(shard) => shard.append(self, order, messages),
+            None => {
+                let attach = |out: &mut Vec<u8>| messages.iter().for_each(|message| message.encode(out));
+                self.outbox.post_with(self.core_of(order.place.shard), Mail(Letter::Send(order)), attach);
+            }
+        }
+    }
+
+    pub(super) fn set_guard(&self, ticket: Ticket, guard: Guard) {
+        self.sends.in_flight.borrow_mut()[ticket.slot as usize].guard = guard;
     }
 
     /// Checks the messages and adds what the broker owes them. Returns the first one's key and handling.
@@ -160,8 +177,8 @@ impl Broker {
             check_body(body)?;
             let start = scratch.len();
             let (key, handling) = self.complete_properties(*properties, scratch)?;
-            if messages.len() > 1 && handling.due().is_some() {
-                return Err(Reason::BadMessage.because("a batch cannot be scheduled"));
+            if messages.len() > 1 && !handling.is_immediate() {
+                return Err(Reason::BadMessage.because("a batch cannot be scheduled or transactional"));
             }
             first.get_or_insert((key, handling));
             lengths.push(scratch.len() - start);
@@ -170,6 +187,8 @@ impl Broker {
         for (message, &len) in messages.iter_mut().zip(&lengths) {
             message.topic = topic.name.as_bytes();
             message.body_crc = body_crc(message.body);
+            // These are for the broker to set.
+            message.system_flags &= !(flag::TRANSACTION | flag::DEDUPLICATED);
             message.properties = Properties(packed.split_off(..len).expect("each length was measured"));
         }
         first.ok_or_else(|| Reason::BadMessage.because("the batch is empty"))
@@ -224,14 +243,20 @@ impl Broker {
         if ticket.core as usize != self.outbox.core() {
             return self.outbox.post(ticket.core as usize, Mail(Letter::Acknowledge(ticket, outcome)));
         }
-        let InFlight { sender, tag, queue, size, unique_key, recall } =
+        let InFlight { sender, tag, mut queue, size, unique_key, mut recall, guard } =
             self.sends.in_flight.borrow_mut().remove(ticket.slot as usize);
         let before = self.sends.bytes.replace(self.sends.bytes.get() - size);
         if (before - size..before).contains(&self.sends.max_bytes) {
             self.sends.relieved.notify(usize::MAX);
         }
+        self.release_guard(&guard, outcome.is_ok());
         match outcome {
-            Ok(Appended { first_offset, positions, .. }) => {
+            Ok(Appended { mut first_offset, mut positions, .. }) => {
+                if let Some(first) = guard.first_earlier() {
+                    (queue, first_offset) = (first.queue, first.offset);
+                    recall = recall.zip(first.due).map(|((topic, _), due)| (topic, due));
+                }
+                guard.merge(&mut positions);
                 let catalog = self.catalog.borrow();
                 let recall = recall.and_then(|(topic, due)| Some((&*catalog.topic_by_id(topic)?.name, due)));
                 let receipt =

@@ -6,12 +6,13 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::catalog::GroupId;
+use super::kind::Handling;
 use super::ledger::{Ledger, Seat};
-use super::send::Ticket;
-use super::{Broker, Reason, locks, offsets, pop, pull};
-use crate::runtime::{Bell, Host, Millis};
+use super::send::{Order, Ticket};
+use super::{Broker, Reason, locks, offsets, pop, pull, transactions};
+use crate::runtime::{Bell, Host};
 use crate::store::message::Message;
-use crate::store::{Appended, QueueKey, Store, TopicId};
+use crate::store::{Appended, Store, TopicId};
 
 /// Keeps a change that lists seats or offsets well within the largest record.
 pub const MAX_PER_CHANGE: usize = 50_000;
@@ -25,6 +26,8 @@ pub struct Shard {
     pub shelves: pull::Shelves,
     pub counter: pop::Counter,
     pub timer_scheduled: Bell,
+    pub checks: transactions::Checks,
+    pub max_transactions: usize,
     /// In the order of the log.
     unacknowledged: RefCell<VecDeque<(Ticket, Appended)>>,
     appended: Bell,
@@ -32,8 +35,8 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn new(host: Rc<dyn Host>, store: Store<Ledger>) -> Self {
-        let (gathered, readers, shelves, counter, timer_scheduled) = Default::default();
+    pub fn new(host: Rc<dyn Host>, store: Store<Ledger>, max_transactions: usize) -> Self {
+        let (gathered, readers, shelves, counter, timer_scheduled, checks) = Default::default();
         let (unacknowledged, appended, stopping) = Default::default();
         let (renewals, store) = (locks::Renewals::starting_at(host.uptime()), Rc::new(store));
         Self {
@@ -45,6 +48,8 @@ impl Shard {
             shelves,
             counter,
             timer_scheduled,
+            checks,
+            max_transactions,
             unacknowledged,
             appended,
             stopping,
@@ -64,6 +69,7 @@ impl Shard {
         self.store.retain_topics(&keeps_topic, |ledger| {
             ledger.cursors.retain(|seat, _| keeps(seat));
             ledger.locks.retain(|seat, _| keeps(seat));
+            ledger.transactions.retain(|_, transaction| keeps_topic(transaction.topic()));
         });
         self.renewals.retain(keeps);
         self.readers.retain(keeps);
@@ -71,22 +77,24 @@ impl Shard {
         self.counter.retain(keeps);
     }
 
-    /// Only a lone message has a time at which it is `due`.
+    /// Only a lone message can have any handling but the default.
     #[inline]
     pub fn append(
         &self,
         broker: &Broker,
-        queue: QueueKey,
+        Order { place, handling, ticket }: Order,
         messages: &[Message<'_>],
-        due: Option<Millis>,
-        ticket: Ticket,
     ) {
         if self.stopping.get() {
             return broker.acknowledge(ticket, Err(Reason::Unavailable.because("the broker is stopping")));
         }
-        let appended = match due {
-            Some(due) => self.schedule(queue, due, &messages[0]),
-            None => self.store.append(queue, messages),
+        let appended = match handling {
+            Handling::Delayed(due) | Handling::Timed(due) => self.schedule(place.key, due, &messages[0]),
+            Handling::Half(check_at) => match self.begin(place.key, &messages[0], check_at) {
+                Ok(appended) => appended,
+                Err(refusal) => return broker.acknowledge(ticket, Err(refusal)),
+            },
+            _ => self.store.append(place.key, messages),
         };
         self.unacknowledged.borrow_mut().push_back((ticket, appended));
         self.appended.ring();

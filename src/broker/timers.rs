@@ -9,15 +9,15 @@ use std::time::Duration;
 use futures_lite::FutureExt;
 use futures_util::future::join_all;
 
-use super::kind::MAX_DELAY;
+use super::kind::{self, MAX_DELAY};
 use super::ledger::{Change, Recall};
 use super::scan::count_within;
+use super::send::Ticket;
 use super::shard::Shard;
 use super::{Broker, Reason, Refusal};
 use crate::runtime::Millis;
-use crate::store::message::{MAX_PROPERTIES, Message};
-use crate::store::properties::UNIQUE_KEY;
-use crate::store::{self, Entry, QueueKey, TopicId};
+use crate::store::message::{MAX_PROPERTIES, Message, flag};
+use crate::store::{self, Appended, Entry, Position, QueueKey, TopicId};
 
 const TIMERS_AT_ONCE: usize = 256;
 /// The first timer goes whatever its size.
@@ -49,6 +49,17 @@ impl Broker {
         join_all(topic.shards().map(|shard| self.on_shard(shard, recall.clone()))).await.into_iter().collect()
     }
 
+    /// Serves a send that is only a recall, in the spelling that RocketMQ had before handles.
+    pub(super) fn cancel(self: &Rc<Self>, topic: &str, due: Millis, message: &Message<'_>, ticket: Ticket) {
+        let target = message.properties.get(kind::CANCELS).unwrap_or_default();
+        let key = target.strip_prefix(format!("{topic}+").as_bytes()).unwrap_or(target).to_vec();
+        let (broker, topic) = (self.clone(), topic.to_owned());
+        self.spawn(async move {
+            let outcome = broker.recall(&topic, due, &key).await;
+            broker.acknowledge(ticket, outcome.map(|()| Appended::unqueued(Position(0), Position(0))));
+        });
+    }
+
     pub(super) async fn fire_timers_forever(self: Rc<Self>, shard: Rc<Shard>) {
         loop {
             match shard.store.next_timer().map(|due| due.saturating_sub(self.host.now())) {
@@ -68,9 +79,10 @@ impl Broker {
     }
 
     async fn fire_due(&self, shard: &Shard) -> store::Result<()> {
-        let mut timers = shard.store.due_timers(TIMERS_AT_ONCE).await?;
+        let mut timers = shard.store.due_timers(TIMERS_AT_ONCE).await;
         timers.truncate(count_within(timers.iter().map(|timer| timer.size as usize), BYTES_AT_ONCE));
         let Some(&Entry { time: earliest, .. }) = timers.first() else { return Ok(()) };
+        shard.store.prefetch(&timers).await;
         let (topics, records) = shard.load_timers(&mut timers).await?;
 
         let (mut recalls, mut due) = (Vec::new(), Vec::new());
@@ -78,7 +90,13 @@ impl Broker {
             if message.queue == RECALLS {
                 recalls.push(Recall { due: timer.time + 1, topic, unique_key: message.body.into() });
             } else if self.catalog.borrow().topic_by_id(topic).is_some() {
-                due.push((timer.time, QueueKey { topic, queue: message.queue }, message));
+                // The timer has claimed the key, from the time of the send.
+                let system_flags = message.system_flags & !flag::DEDUPLICATED;
+                due.push((
+                    timer.time,
+                    QueueKey { topic, queue: message.queue },
+                    Message { system_flags, ..message },
+                ));
             }
         }
         if !recalls.is_empty() || shard.store.ledger().recalls.first().is_some_and(|it| it.due < earliest) {
@@ -96,15 +114,15 @@ impl Broker {
 }
 
 impl Shard {
-    pub(super) fn schedule(&self, queue: QueueKey, due: Millis, message: &Message<'_>) -> store::Appended {
+    pub(super) fn schedule(&self, queue: QueueKey, due: Millis, message: &Message<'_>) -> Appended {
         self.timer_scheduled.ring();
         self.store.schedule(queue, due.max(self.host.now()), message)
     }
 
     fn is_recalled(&self, due: Millis, topic: TopicId, message: &Message<'_>) -> bool {
         let recalls = &self.store.ledger().recalls;
-        let key = || message.properties.get(UNIQUE_KEY).unwrap_or_default().into();
-        !recalls.is_empty() && recalls.contains(&Recall { due, topic, unique_key: key() })
+        !recalls.is_empty()
+            && recalls.contains(&Recall { due, topic, unique_key: message.unique_key().into() })
     }
 
     /// The topics and records of `timers`. Those are cut short before a damaged one, or down to it if it

@@ -2,17 +2,18 @@
 
 use std::io::Write;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use clap::{Args, Subcommand};
 use comfy_table::{Table, presets};
 
-use crate::broker::GroupReport;
+use crate::broker::{GroupReport, OpenTransaction};
 use crate::remoting::client::{Client, resolve, successful};
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::request;
 use crate::runtime::cores::{self, Cpus};
 use crate::runtime::preflight;
+use crate::store::message::flag;
 
 /// Sending back many dead letters takes as long as copying them.
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -29,23 +30,55 @@ pub enum DeadLettersCommand {
     Redrive(GroupArgs),
 }
 
-#[derive(Args)]
-pub struct GroupArgs {
-    /// The consumer group
-    group: String,
+#[derive(Subcommand)]
+pub enum TransactionCommand {
+    /// List the oldest open transactions, and how often a producer has been asked about each
+    List(Server),
+    /// Deliver an open transaction's message
+    Commit(TransactionArgs),
+    /// Drop an open transaction's message
+    Rollback(TransactionArgs),
+}
 
+#[derive(Args)]
+pub struct Server {
     /// The name server to ask
     #[arg(short, long, value_name = "HOST:PORT", default_value = "127.0.0.1:9876", value_parser = resolve)]
     name_server: SocketAddr,
 }
 
+#[derive(Args)]
+pub struct GroupArgs {
+    /// The consumer group
+    group: String,
+
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(Args)]
+pub struct TransactionArgs {
+    /// The transaction's id, which is its message's unique key
+    id: String,
+
+    /// Its topic, if the id is open in more than one
+    #[arg(long)]
+    topic: Option<String>,
+
+    #[command(flatten)]
+    server: Server,
+}
+
+/// Ids and filters are users' text, which must not drive the terminal.
+fn plain(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
 pub fn group(GroupCommand::Show(arguments): GroupCommand) -> anyhow::Result<()> {
     let GroupReport { members, warnings } =
-        serde_json::from_slice(ask(arguments, request::GROUP_REPORT)?.body())?;
+        serde_json::from_slice(arguments.ask(request::GROUP_REPORT)?.body())?;
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(["MEMBER", "TOPIC", "FILTER"]);
-    // Ids and filters are users' text, which must not drive the terminal.
-    let plain = |text: &str| text.replace(char::is_control, "\u{fffd}");
     for (member, filters) in &members {
         table.add_rows(filters.iter().map(|(topic, filter)| [plain(member), plain(topic), plain(filter)]));
     }
@@ -55,18 +88,70 @@ pub fn group(GroupCommand::Show(arguments): GroupCommand) -> anyhow::Result<()> 
 }
 
 pub fn dead_letters(DeadLettersCommand::Redrive(arguments): DeadLettersCommand) -> anyhow::Result<()> {
-    let count: u64 = ask(arguments, request::REDRIVE)?.number("count")?;
+    let count: u64 = arguments.ask(request::REDRIVE)?.number("count")?;
     Ok(writeln!(std::io::stdout(), "dead letters sent back: {count}")?)
 }
 
-/// A name server is its broker too, so it takes the request itself.
-fn ask(GroupArgs { group, name_server }: GroupArgs, code: i32) -> anyhow::Result<Command<'static>> {
-    preflight::check_kernel()?;
-    let ask = async move || {
-        let mut client = Client::connect(name_server, TIMEOUT).await?;
-        let reply = client.call(code, |frame| frame.field("consumerGroup", group).finish(&[])).await?;
-        successful(&reply).map_err(|problem| client.error(problem))?;
-        Ok(reply)
+pub fn transaction(command: TransactionCommand) -> anyhow::Result<()> {
+    let (TransactionArgs { id, topic, server }, verdict, done) = match command {
+        TransactionCommand::List(server) => return list_transactions(server),
+        TransactionCommand::Commit(arguments) => (arguments, flag::COMMITTED, "committed"),
+        TransactionCommand::Rollback(arguments) => (arguments, flag::ROLLED_BACK, "rolled back"),
     };
-    cores::start(Cpus::allowed().as_slice()[0], ask)?.join()?
+    let fields = [("transactionId", id), ("commitOrRollback", verdict.to_string())];
+    server.ask(
+        request::DECIDE_TRANSACTION,
+        fields.into_iter().chain(topic.map(|it| ("topic", it))).collect(),
+    )?;
+    Ok(writeln!(std::io::stdout(), "{done}")?)
+}
+
+fn list_transactions(server: Server) -> anyhow::Result<()> {
+    let reply = server.ask(request::OPEN_TRANSACTIONS, Vec::new())?;
+    let (listed, total): (Vec<OpenTransaction>, usize) =
+        (serde_json::from_slice(reply.body())?, reply.number("total")?);
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header([
+        "ID",
+        "TOPIC",
+        "PRODUCER GROUP",
+        "KEYS",
+        "SENT",
+        "CHECKS",
+    ]);
+    for OpenTransaction { id, topic, producer_group, keys, stored_at, checks, is_exhausted } in &listed {
+        let sent = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(*stored_at));
+        let checks = format!("{checks}{}", if *is_exhausted { " (exhausted)" } else { "" });
+        table.add_row([id, topic, producer_group, keys, &sent.to_string(), &checks].map(|text| plain(text)));
+    }
+    let mut out = std::io::stdout();
+    writeln!(out, "{}", if total == 0 { "no transaction is open".into() } else { table.trim_fmt() })?;
+    if total > listed.len() {
+        writeln!(out, "and {} more", total - listed.len())?;
+    }
+    Ok(())
+}
+
+impl GroupArgs {
+    fn ask(self, code: i32) -> anyhow::Result<Command<'static>> {
+        self.server.ask(code, vec![("consumerGroup", self.group)])
+    }
+}
+
+impl Server {
+    /// A name server is its broker too, so it takes the request itself.
+    fn ask(self, code: i32, fields: Vec<(&'static str, String)>) -> anyhow::Result<Command<'static>> {
+        preflight::check_kernel()?;
+        let ask = async move || {
+            let mut client = Client::connect(self.name_server, TIMEOUT).await?;
+            let reply = client
+                .call(code, |frame| {
+                    fields.iter().fold(frame, |frame, (name, value)| frame.field(name, value)).finish(&[])
+                })
+                .await?;
+            successful(&reply).map_err(|problem| client.error(problem))?;
+            Ok(reply)
+        };
+        cores::start(Cpus::allowed().as_slice()[0], ask)?.join()?
+    }
 }

@@ -35,6 +35,9 @@ enum Command {
     /// Deal with messages that a group has given up on
     #[command(subcommand)]
     DeadLetters(admin::DeadLettersCommand),
+    /// See the transactions that wait for a verdict, and give one
+    #[command(subcommand)]
+    Transaction(admin::TransactionCommand),
 }
 
 pub fn run() -> ExitCode {
@@ -42,6 +45,7 @@ pub fn run() -> ExitCode {
     let outcome = parse().and_then(|command| match command {
         Command::Group(command) => admin::group(command).map(|()| ExitCode::SUCCESS),
         Command::DeadLetters(command) => admin::dead_letters(command).map(|()| ExitCode::SUCCESS),
+        Command::Transaction(command) => admin::transaction(command).map(|()| ExitCode::SUCCESS),
         Command::Serve(settings) => serve::run(settings).map(|()| ExitCode::SUCCESS),
         Command::Bench(args) => bench::run(args),
     });

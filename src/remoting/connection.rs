@@ -113,6 +113,10 @@ impl Connection {
         self.output.take();
     }
 
+    pub fn is_open(&self) -> bool {
+        !self.is_closed.get()
+    }
+
     pub fn close(&self) {
         self.is_closed.set(true);
         self.stream.shut_down();

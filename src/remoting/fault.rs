@@ -25,7 +25,7 @@ impl From<Refusal> for Fault {
             Reason::NoPermission => response::NO_PERMISSION,
             Reason::NoTopic => response::NO_TOPIC,
             Reason::Unavailable => response::UNAVAILABLE,
-            Reason::CannotRecall => response::ILLEGAL_OPERATION,
+            Reason::CannotRecall | Reason::NotOpen => response::ILLEGAL_OPERATION,
             Reason::NoGroup => response::NO_GROUP,
             Reason::NoLease => response::NO_LEASE,
             Reason::NoSubscription => response::NO_SUBSCRIPTION,

@@ -9,10 +9,11 @@ use serde::de::DeserializeOwned;
 use super::{Error, Result};
 use crate::runtime::BLOCK;
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// Magic, version, checksum.
 const HEADER: usize = 16;
+const VERSION_AT: usize = 8;
 const CHECKSUM_AT: usize = 12;
 
 pub type Magic = &'static [u8; 8];
@@ -45,6 +46,11 @@ pub fn unwrap<T: DeserializeOwned>(magic: Magic, bytes: &[u8], path: &Path) -> R
     postcard::from_bytes(rest).map_err(|_| damaged("its contents cannot be decoded"))
 }
 
+/// Whether this format version wrapped `bytes`.
+pub fn is_current(bytes: &[u8]) -> bool {
+    bytes.get(VERSION_AT..CHECKSUM_AT) == Some(&FORMAT_VERSION.to_le_bytes())
+}
+
 fn checksum(bytes: &[u8]) -> u32 {
     crc32c::crc32c_append(crc32c::crc32c(&bytes[..CHECKSUM_AT]), &bytes[HEADER..])
 }
@@ -74,9 +80,9 @@ mod tests {
     #[test]
     fn a_newer_format_is_named_as_such() {
         let mut bytes = wrap(MAGIC, &(7u64, "seven"));
-        bytes[8] += 1;
+        bytes[VERSION_AT] += 1;
         let checksum = checksum(&bytes);
         bytes[CHECKSUM_AT..HEADER].copy_from_slice(&checksum.to_le_bytes());
-        assert!(matches!(read(&bytes), Err(Error::NewerFormat(_, 2))));
+        assert!(matches!(read(&bytes), Err(Error::NewerFormat(_, version)) if version == FORMAT_VERSION + 1));
     }
 }

@@ -41,13 +41,17 @@ pub struct Manifest {
 impl Manifest {
     /// Reads the manifest, or makes one, and adds shards until there are at least `wanted`.
     pub async fn open(root: &Folder, host: &dyn Host, wanted: usize) -> Result<Self> {
-        let mut manifest = match root.read_whole(Name::Manifest).await {
-            Ok(bytes) => envelope::unwrap(MAGIC, &bytes, &root.path_of(Name::Manifest))?,
-            Err(error) if error.is_not_found() => Self { identity: host.random(), shards: 0 },
+        let (mut manifest, is_current) = match root.read_whole(Name::Manifest).await {
+            Ok(bytes) => (
+                envelope::unwrap(MAGIC, &bytes, &root.path_of(Name::Manifest))?,
+                envelope::is_current(&bytes),
+            ),
+            Err(error) if error.is_not_found() => (Self { identity: host.random(), shards: 0 }, false),
             Err(error) => return Err(error),
         };
-        let wanted = wanted.min(MAX_SHARDS);
-        if manifest.shards < wanted {
+        let wanted = wanted.clamp(manifest.shards, MAX_SHARDS);
+        // Writing it in this version keeps out an older pintle, which would not know the newer records.
+        if manifest.shards < wanted || !is_current {
             for shard in manifest.shards..wanted {
                 manifest.create_shard(root, host, shard as ShardId).await?;
             }

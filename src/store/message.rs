@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use bytes::{Buf, BufMut};
 
-use super::properties::Properties;
+use super::properties::{Properties, UNIQUE_KEY};
 use crate::runtime::Millis;
 
 pub const MAX_BODY: usize = 4 << 20;
@@ -17,6 +17,17 @@ const MAX_SHORT_TOPIC: usize = i8::MAX as usize;
 const FIXED_LEN: usize = 91;
 const BORN_HOST_V6: u32 = 0x10;
 const STORE_HOST_V6: u32 = 0x20;
+
+/// Values of [`Message::system_flags`].
+pub mod flag {
+    /// The bits that hold one of the next three.
+    pub const TRANSACTION: u32 = 0xC;
+    pub const HALF: u32 = 0x4;
+    pub const COMMITTED: u32 = 0x8;
+    pub const ROLLED_BACK: u32 = 0xC;
+    /// It was sent to a topic that stores each unique key once. RocketMQ does not use this bit.
+    pub const DEDUPLICATED: u32 = 0x1_0000;
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Message<'a> {
@@ -67,6 +78,16 @@ impl Default for Message<'_> {
 }
 
 impl<'a> Message<'a> {
+    /// Whether a resend must be able to find it by its unique key. Either verdict has the bit of a commit.
+    #[inline]
+    pub fn claims_its_key(&self) -> bool {
+        self.system_flags & (flag::DEDUPLICATED | flag::COMMITTED) != 0
+    }
+
+    pub fn unique_key(&self) -> &'a [u8] {
+        self.properties.get(UNIQUE_KEY).unwrap_or_default()
+    }
+
     pub fn encoded_len(&self) -> usize {
         let wide_hosts = usize::from(self.born_host.is_ipv6()) + usize::from(self.store_host.is_ipv6());
         let topic = self.topic.len() + usize::from(self.topic.len() > MAX_SHORT_TOPIC);

@@ -11,6 +11,7 @@ mod log;
 mod manifest;
 pub mod message;
 pub mod offset_id;
+mod parked;
 mod payload;
 pub mod properties;
 mod queues;
@@ -30,13 +31,14 @@ pub use cache::Cache;
 pub use error::{Error, Result};
 pub use folder::Folder;
 pub use ids::{Position, QueueKey, SegmentId, ShardId, TopicId};
-pub use index::{Entry, tag_hash};
+pub use index::{Entry, Keys, key_hash, tag_hash};
 pub use log::Flush;
 pub use log::record::MAX_GROUP;
 use log::record::{self, Kind};
 use log::{Log, SegmentHeader};
 pub use manifest::{Lock, MAX_SHARDS, Manifest};
 use message::Message;
+pub use parked::Parked;
 pub use payload::Stored;
 use recovery::Recovery;
 use smallvec::SmallVec;
@@ -74,6 +76,13 @@ pub struct Appended {
     pub first_offset: u64,
     pub positions: SmallVec<[Position; 2]>,
     pub end: Position,
+}
+
+impl Appended {
+    /// Of a record that is in no queue.
+    pub fn unqueued(position: Position, end: Position) -> Self {
+        Self { first_offset: 0, positions: [position].into_iter().collect(), end }
+    }
 }
 
 /// The bytes that `message` takes in the log.
@@ -136,6 +145,11 @@ impl<L: Ledger> Store<L> {
 
     pub fn ledger(&self) -> Ref<'_, L> {
         self.state.ledger.borrow()
+    }
+
+    /// Where the log ends, committed or not.
+    pub fn head(&self) -> Position {
+        self.log.head()
     }
 
     /// Appends at least one message to a queue, all or none across a crash, and sets their queue,

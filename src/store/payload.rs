@@ -12,7 +12,7 @@ use crate::runtime::Millis;
 /// The topic's id, which comes before the message.
 pub const MESSAGE_PREFIX: usize = 4;
 
-/// A message or a timer, as it lies in the log.
+/// A message, whether queued, timed or parked, as it lies in the log.
 #[derive(Clone, Copy)]
 pub struct Stored<'a> {
     pub topic: TopicId,
@@ -55,13 +55,15 @@ pub fn message<'a>(
     Ok((QueueKey { topic, queue: message.queue }, message))
 }
 
-pub fn due(folder: &Folder, position: Position, record: Record<'_>) -> Result<Millis> {
-    message(folder, position, record)?;
-    Ok(Millis::from_le_bytes(*record.payload.last_chunk().expect("a message is longer than a time")))
+pub fn due(timer: Record<'_>) -> Millis {
+    Millis::from_le_bytes(*timer.payload.last_chunk().expect("a message is longer than a time"))
 }
 
+/// Fields that were added at the end of a value since it was written read as zero.
 pub fn value<T: DeserializeOwned>(folder: &Folder, position: Position, record: Record<'_>) -> Result<T> {
-    postcard::from_bytes(record.payload).map_err(|_| undecodable(folder, position))
+    postcard::from_bytes(record.payload)
+        .or_else(|_| postcard::from_bytes(&[record.payload, &[0; 16]].concat()))
+        .map_err(|_| undecodable(folder, position))
 }
 
 fn undecodable(folder: &Folder, position: Position) -> Error {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use futures_util::future::join_all;
+
 use super::cache::{PAGE, Source};
 use super::folder::Name;
 use super::index::Entry;
@@ -62,6 +64,15 @@ impl<L: Ledger> Store<L> {
             entries = rest;
         }
         Ok(())
+    }
+
+    /// Brings scattered entries into the cache side by side. Any fault shows when they are loaded.
+    pub async fn prefetch(&self, entries: &[Entry]) {
+        let mut cold: Vec<_> =
+            entries.iter().copied().filter(|it| self.log.tail().from(it.position).is_none()).collect();
+        cold.sort_unstable_by_key(|entry| entry.position);
+        let by_segment = cold.chunk_by(|one, next| one.position.segment() == next.position.segment());
+        join_all(by_segment.map(|entries| self.read_cold(entries, |_, _| Ok(())))).await;
     }
 
     /// Reads entries of one segment, and serves none that fails its checksum.

@@ -109,7 +109,12 @@ impl<L: Ledger> Recovery<'_, L> {
             Kind::Start | Kind::Mark | Kind::Padding => {}
             Kind::Change => self.state.apply_change(payload::value(self.folder, position, record)?),
             Kind::Timer => {
-                self.state.apply_timer(payload::due(self.folder, position, record)?, position, record.size())
+                let (queue, message) = payload::message(self.folder, position, record)?;
+                self.state.apply_timer(queue.topic, position, record.size(), &message, payload::due(record));
+            }
+            Kind::Parked => {
+                let (queue, message) = payload::message(self.folder, position, record)?;
+                self.state.apply_parked(queue.topic, position, record.size(), &message);
             }
             Kind::Fired => {
                 self.state.timers.borrow_mut().advance(&payload::value::<Vec<_>>(

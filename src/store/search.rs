@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use futures_lite::StreamExt;
 
-use super::index::key_hash;
+use super::index::{Keys, key_hash};
 use super::log::record::{self, Kind, Record};
 use super::message::Message;
 use super::payload::Stored;
@@ -18,10 +18,8 @@ const SPARE_HITS: usize = 8;
 impl<L: Ledger> Store<L> {
     /// The committed message that starts exactly at `position`, which may be anything that a client sent.
     pub async fn message_at(&self, position: Position) -> Result<Option<(TopicId, Vec<u8>)>> {
-        let Some(bytes) = self.record_at(position).await? else { return Ok(None) };
-        let salt = self.state.index.summary(position.segment()).header.salt;
-        let record = Record::check(&bytes, salt, position).ok().filter(|record| record.kind == Kind::Message);
-        let Some(stored) = record.map(|record| Stored::of(record.payload)) else { return Ok(None) };
+        let Some(payload) = self.payload_at(position, Kind::Message).await? else { return Ok(None) };
+        let stored = Stored::of(&payload);
         // A checksum can be guessed, given enough tries. The index cannot be talked into anything.
         let Some(message) = Message::decode(&mut { stored.bytes }) else { return Ok(None) };
         let listed =
@@ -30,6 +28,14 @@ impl<L: Ledger> Store<L> {
             .first()
             .filter(|entry| entry.position == position)
             .map(|_| (stored.topic, stored.bytes.to_vec())))
+    }
+
+    /// The payload of the record of `kind` at `position`, if the bytes there pass for one.
+    pub(super) async fn payload_at(&self, position: Position, kind: Kind) -> Result<Option<Vec<u8>>> {
+        let Some(bytes) = self.record_at(position).await? else { return Ok(None) };
+        let salt = self.state.index.summary(position.segment()).header.salt;
+        let record = Record::check(&bytes, salt, position).ok().filter(|record| record.kind == kind);
+        Ok(record.map(|record| record.payload.to_vec()))
     }
 
     /// The bytes that would be a record if one started at `position`.
@@ -71,10 +77,27 @@ impl<L: Ledger> Store<L> {
         Ok(range.start)
     }
 
+    /// Gives `visit` the hashes of the keys that were claimed during `times`, a segment at a time.
+    pub async fn claims_during(
+        &self,
+        times: RangeInclusive<Millis>,
+        mut visit: impl AsyncFnMut(Vec<u32>),
+    ) -> Result<()> {
+        for segment in self.state.index.segments_during(&times) {
+            let claims = self.state.index.claims(segment).await?;
+            visit(
+                claims.iter().filter(|claim| times.contains(&claim.time)).map(|claim| claim.hash).collect(),
+            )
+            .await;
+        }
+        Ok(())
+    }
+
     /// Gives `take` the committed messages of `topic` that may have `key`, newest first, until it has
     /// accepted `limit` of them. It must check the key itself, as different keys can share a hash.
     pub async fn find_by_key(
         &self,
+        keys: Keys,
         topic: TopicId,
         key: &[u8],
         times: RangeInclusive<Millis>,
@@ -84,8 +107,9 @@ impl<L: Ledger> Store<L> {
         let (index, hash, batch) = (&self.state.index, key_hash(topic, key), limit + SPARE_HITS);
         let first = Entry { hash, time: *times.start(), ..Entry::default() }.pack();
         let last = Entry { hash, time: *times.end(), position: Position(u64::MAX), size: 0 }.pack();
-        let searches = futures_lite::stream::iter(index.segments_during(&times).into_iter().rev())
-            .map(|segment| async move { (segment, index.last_keys(segment, first..=last, batch).await) });
+        let searches = futures_lite::stream::iter(index.segments_during(&times).into_iter().rev()).map(
+            |segment| async move { (segment, index.last_keys(segment, keys, first..=last, batch).await) },
+        );
         // Each search is run to its end, since one that is dropped would leave its pages claimed.
         let mut searches = futures_util::StreamExt::chunks(searches, SEGMENTS_SEARCHED_AT_ONCE);
         while let Some(some) = searches.next().await {
@@ -108,7 +132,7 @@ impl<L: Ledger> Store<L> {
                     hits = if is_all {
                         Vec::new()
                     } else {
-                        index.last_keys(segment, first..=oldest.pack() - 1, batch).await?
+                        index.last_keys(segment, keys, first..=oldest.pack() - 1, batch).await?
                     };
                 }
             }

@@ -13,7 +13,7 @@ use super::index::{Index, Summary};
 use super::message::Message;
 use super::queues::Queues;
 use super::timers::Timers;
-use super::{Position, QueueKey, Result};
+use super::{Position, QueueKey, Result, TopicId};
 use crate::runtime::Millis;
 
 const CHECKPOINT_MAGIC: Magic = b"PNTLchkp";
@@ -41,9 +41,20 @@ impl<L: Ledger> State<L> {
         self.index.with_open(|index| index.add_message(queue, position, size, message));
     }
 
-    pub fn apply_timer(&self, due: Millis, position: Position, size: usize) {
+    pub fn apply_timer(
+        &self,
+        topic: TopicId,
+        position: Position,
+        size: usize,
+        message: &Message<'_>,
+        due: Millis,
+    ) {
         self.timers.borrow_mut().add(position.segment(), due);
-        self.index.with_open(|index| index.add_timer(due, position, size));
+        self.index.with_open(|index| index.add_timer(topic, position, size, message, due));
+    }
+
+    pub fn apply_parked(&self, topic: TopicId, position: Position, size: usize, message: &Message<'_>) {
+        self.index.with_open(|index| index.add_unqueued(topic, position, size, message));
     }
 
     pub fn apply_change(&self, change: L::Change) {
@@ -59,6 +70,9 @@ impl<L: Ledger> State<L> {
     pub async fn restore(folder: &Folder, cache: Rc<Cache>) -> Self {
         let read = async || -> Result<(Vec<Summary>, Queues, Timers, L)> {
             let bytes = folder.read_whole(Name::Checkpoint).await?;
+            if !envelope::is_current(&bytes) {
+                return Err(folder.damaged(Name::Checkpoint, 0, "it is not of this format version"));
+            }
             envelope::unwrap(CHECKPOINT_MAGIC, &bytes, &folder.path_of(Name::Checkpoint))
         };
         let (segments, queues, timers, ledger) = read().await.unwrap_or_else(|fault| {

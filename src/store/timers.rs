@@ -3,15 +3,20 @@
 //! Each segment's index lists its timers by due time, and they fire in that order. So all that memory
 //! holds is how far each segment has fired, however many timers are waiting.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use serde::{Deserialize, Serialize};
 
 use super::index::PackedEntry;
 use super::log::record::{self, Kind};
 use super::message::Message;
-use super::{Appended, Entry, Ledger, QueueKey, Result, SegmentId, Store, payload, stored_size};
+use super::{Appended, Entry, Ledger, Position, QueueKey, SegmentId, Store, payload, stored_size};
 use crate::runtime::Millis;
+
+const FIRST_READ: usize = 8;
+/// How long a segment whose index can be neither read nor rebuilt is passed over.
+const UNREADABLE_FOR: Millis = 10_000;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Progress {
@@ -20,6 +25,15 @@ struct Progress {
     last_fired: PackedEntry,
     /// None of the rest is due before this.
     not_before: Millis,
+}
+
+/// One segment's place in a merge of those that have timers due.
+struct Cursor {
+    segment: SegmentId,
+    /// Its times are of the last timer that was read.
+    progress: Progress,
+    read: usize,
+    ahead: std::vec::IntoIter<Entry>,
 }
 
 /// The record of a firing, for one segment.
@@ -67,13 +81,15 @@ impl<L: Ledger> Store<L> {
             self.close_segment();
             self.timers_taken_up_to.set(0);
         }
-        let (message, size) =
-            (Message { queue: queue.queue, ..*message }, stored_size(message) + size_of::<Millis>());
+        let size = stored_size(message) + size_of::<Millis>();
+        let message = Message { queue: queue.queue, stored_at: self.host.now(), ..*message };
         self.make_room(size);
-        let fill = |_, out: &mut [u8]| payload::put_timer(out, queue.topic, &message, due);
+        let fill = |position: Position, out: &mut [u8]| {
+            payload::put_timer(out, queue.topic, &Message { position: position.0, ..message }, due)
+        };
         let position = self.log.append(Kind::Timer, false, size - record::HEADER, fill);
-        self.state.apply_timer(due, position, size);
-        Appended { first_offset: 0, positions: [position].into_iter().collect(), end: self.log.head() }
+        self.state.apply_timer(queue.topic, position, size, &message, due);
+        Appended::unqueued(position, self.log.head())
     }
 
     /// No timer is due before this, though none may be due then either.
@@ -82,25 +98,59 @@ impl<L: Ledger> Store<L> {
     }
 
     /// The first `limit` timers that are due, in order. Only one caller at a time may go on to fire them.
-    pub async fn due_timers(&self, limit: usize) -> Result<Vec<Entry>> {
+    pub async fn due_timers(&self, limit: usize) -> Vec<Entry> {
         let now = self.host.now();
         self.timers_taken_up_to.update(|taken| taken.max(now));
-        let segments: Vec<_> =
-            self.state.timers.borrow().waiting().filter(|(_, it)| it.not_before <= now).collect();
+        let cursor =
+            |(segment, progress)| Cursor { segment, progress, ahead: Vec::new().into_iter(), read: 0 };
+        let mut cursors: Vec<_> =
+            self.state.timers.borrow().waiting().filter(|(_, it)| it.not_before <= now).map(cursor).collect();
+        // Segments are in the order of the log, which breaks ties between them.
+        let mut earliest: BinaryHeap<_> = cursors
+            .iter()
+            .enumerate()
+            .map(|(number, it)| Reverse((it.progress.not_before, number)))
+            .collect();
         let mut due = Vec::new();
-        for (segment, progress) in segments {
-            let next = self.state.index.timers(segment, progress.fired, progress.last_fired, limit).await?;
-            // Only a sealed index is waited for, and no timer is added to one.
-            if let (Some(first), Some(progress)) =
-                (next.first(), self.state.timers.borrow_mut().0.get_mut(&segment))
-            {
-                progress.not_before = first.time;
+        while due.len() < limit
+            && let Some(Reverse((_, number))) = earliest.pop()
+        {
+            let cursor = &mut cursors[number];
+            match cursor.ahead.next() {
+                Some(timer) => due.push(timer),
+                None if self.read_ahead(cursor, now).await => {}
+                None => continue,
             }
-            due.extend(next.into_iter().take_while(|timer| timer.time <= now));
+            let next = cursor.ahead.as_slice().first().map_or(cursor.progress.not_before, |timer| timer.time);
+            earliest.extend((next <= now).then_some(Reverse((next, number))));
         }
-        due.sort_unstable_by_key(|timer| (timer.time, timer.position));
-        due.truncate(limit);
-        Ok(due)
+        due
+    }
+
+    /// Reads more the more a segment has given, since one may have all the first timers or each a few.
+    async fn read_ahead(&self, cursor: &mut Cursor, now: Millis) -> bool {
+        let Cursor { segment, progress, read, .. } = *cursor;
+        let next = self.state.index.timers(
+            segment,
+            progress.fired + read,
+            progress.last_fired,
+            read.max(FIRST_READ),
+        );
+        let (not_before, next) = match next.await {
+            Ok(next) => (next.first().map(|timer| timer.time).filter(|_| read == 0), next),
+            Err(error) => {
+                tracing::error!("the timers of one segment cannot fire: {error}");
+                (Some(now + UNREADABLE_FOR), Vec::new())
+            }
+        };
+        // Only a sealed index is waited for, and no timer is added to one.
+        if let Some((time, progress)) = not_before.zip(self.state.timers.borrow_mut().0.get_mut(&segment)) {
+            progress.not_before = time;
+        }
+        let Some(last) = next.last() else { return false };
+        (cursor.progress.last_fired, cursor.progress.not_before) = (last.pack(), last.time);
+        (cursor.read, cursor.ahead) = (read + next.len(), next.into_iter());
+        true
     }
 
     /// In one atomic step, ends the first `timers` that [`Self::due_timers`] gave and appends `messages`.

@@ -91,7 +91,8 @@ impl Rig {
     }
 
     pub fn create(&self, topic: &str, queues: u32) {
-        self.run(self.core().put_topic(topic, TopicSettings::with_queues(queues))).unwrap();
+        self.run(self.core().put_topic(topic, TopicSettings::with_queues(queues), Policy::default()))
+            .unwrap();
     }
 
     pub fn set_group(&self, settings: GroupSettings) {
@@ -104,28 +105,50 @@ impl Rig {
     }
 
     pub async fn sending_with(&self, topic: &str, queue: u32, body: &str, more: &[(&str, &str)]) -> Position {
-        struct Waiter(Cell<Option<oneshot::Sender<Position>>>);
+        self.offering(topic, queue, &[(body, more)]).await.unwrap().positions[0]
+    }
+
+    /// One send, of messages that are each a body and further properties.
+    pub fn offering(
+        &self,
+        topic: &str,
+        queue: u32,
+        messages: &[(&str, &[(&str, &str)])],
+    ) -> impl Future<Output = Result<Sent, Reason>> + use<> {
+        struct Waiter(Cell<Option<oneshot::Sender<Result<Sent, Reason>>>>);
         impl Acknowledge for Waiter {
             fn acknowledge(&self, _: u64, outcome: Result<Receipt<'_>, Refusal>) {
-                let _ = self.0.take().unwrap().send(outcome.unwrap().positions[0]);
+                let sent = |Receipt { queue, first_offset, positions, recall, .. }: Receipt<'_>| Sent {
+                    queue,
+                    first_offset,
+                    positions: positions.into(),
+                    due: recall.map(|(_, due)| due),
+                };
+                let _ = self.0.take().unwrap().send(outcome.map(sent).map_err(|refusal| refusal.reason));
             }
         }
-        let (mut packed, keys) = (Vec::new(), format!("all {body:.40}"));
-        for (name, value) in [("TAGS", &body[..1]), ("KEYS", &keys)].iter().chain(more) {
-            properties::push(&mut packed, name, value);
-        }
-        let (body, properties) = (body.as_bytes(), Properties(&packed));
-        let message = Message { body, properties, born_at: self.world.now(), ..Message::default() };
+        let pack = |(body, more): &(&str, &[(&str, &str)])| {
+            let (mut packed, keys) = (Vec::new(), format!("all {body:.40}"));
+            for (name, value) in [("TAGS", &body[..1]), ("KEYS", &keys)].iter().chain(*more) {
+                properties::push(&mut packed, name, value);
+            }
+            packed
+        };
+        let (packed, born_at): (Vec<_>, _) = (messages.iter().map(pack).collect(), self.world.now());
+        let drafts = messages.iter().zip(&packed).map(|((body, _), packed)| Message {
+            body: body.as_bytes(),
+            properties: Properties(packed),
+            born_at,
+            ..Message::default()
+        });
         let ((stored, is_stored), core) = (oneshot::channel(), self.core());
-        core.send(
-            &core.topic(topic).unwrap(),
-            Some(queue),
-            &[message],
-            Rc::new(Waiter(Cell::new(Some(stored)))),
-            0,
-        )
-        .unwrap();
-        is_stored.await.unwrap()
+        let waiter = Rc::new(Waiter(Cell::new(Some(stored))));
+        let taken =
+            core.send(&core.topic(topic).unwrap(), Some(queue), &drafts.collect::<Vec<_>>(), waiter, 0);
+        async move {
+            taken.map_err(|refusal| refusal.reason)?;
+            is_stored.await.unwrap()
+        }
     }
 
     pub fn send(&self, queue: u32, bodies: &[&str]) -> Vec<Position> {
@@ -166,15 +189,31 @@ impl Rig {
         consumer
     }
 
-    /// All that a topic's first queue holds, as one who is no member sees it.
+    /// All that a topic's first queue holds.
     pub fn contents(&self, topic: &str) -> Vec<Got> {
+        self.contents_of(topic, 0)
+    }
+
+    /// The bodies in all the queues of a topic, sorted.
+    pub fn delivered(&self, topic: &str) -> Vec<String> {
+        let queues = self.core().route(topic).unwrap().queues();
+        let mut all: Vec<_> =
+            (0..queues).flat_map(|queue| self.contents_of(topic, queue)).map(|got| got.body).collect();
+        all.sort();
+        all
+    }
+
+    /// As one who is no member sees it.
+    pub fn contents_of(&self, topic: &str, queue: u32) -> Vec<Got> {
         let (stranger, mut all) = (self.stranger(), Vec::new());
         let selection = Selection::Given(stranger.core.filter(Language::Tags, "*").unwrap());
+        let first = self.run(stranger.core.bounds(topic, queue)).map_or(0, |bounds| bounds.start);
         loop {
             let pull = Pull {
                 group: "inspectors",
                 selection: selection.clone(),
-                ..stranger.request(topic, 0, all.len() as u64)
+                max_messages: 1024,
+                ..stranger.request(topic, queue, first + all.len() as u64)
             };
             match self.run(stranger.core.pull(pull, free_turn)) {
                 Ok(pulled) if pulled.status == Status::Found => all.extend(Got::all(&pulled.records)),
@@ -190,6 +229,15 @@ impl Rig {
 
 async fn free_turn() -> Result<(), Refusal> {
     Ok(())
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sent {
+    pub queue: u32,
+    pub first_offset: u64,
+    pub positions: Vec<Position>,
+    /// As the recall handle has it.
+    pub due: Option<Millis>,
 }
 
 #[derive(Clone, Debug)]
@@ -246,6 +294,16 @@ impl Client for Inbox {
     fn deliver_reply(self: Rc<Self>, reply: &Message<'_>) -> LocalFuture<'static, bool> {
         self.0.borrow_mut().push(format!("reply {}", String::from_utf8_lossy(reply.body)));
         Box::pin(async { true })
+    }
+
+    fn check_transaction(&self, half: &Message<'_>) -> bool {
+        let number = half.properties.get("TRANSACTION_CHECK_TIMES").unwrap();
+        self.0.borrow_mut().push(format!(
+            "check {} {}",
+            half.unique_key().escape_ascii(),
+            number.escape_ascii()
+        ));
+        true
     }
 
     fn disconnect(&self) {

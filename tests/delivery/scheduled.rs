@@ -101,7 +101,7 @@ fn through_kills_each_timer_fires_once_unless_it_was_recalled() {
 fn a_priority_topic_is_popped_from_the_top_and_a_retry_keeps_its_priority() {
     let rig = Rig::new(4, 1);
     let settings = TopicSettings { message_type: MessageType::Priority, ..TopicSettings::with_queues(4) };
-    rig.run(rig.core().put_topic("T", settings)).unwrap();
+    rig.run(rig.core().put_topic("T", settings, Default::default())).unwrap();
     let send = |priority| rig.run(rig.sending_with("T", 0, priority, &[("_SYS_MSG_PRIORITY_", priority)]));
     let _ = ["1", "0", "9", "2"].map(send);
     let popper = rig.stranger();
@@ -109,4 +109,60 @@ fn a_priority_topic_is_popped_from_the_top_and_a_retry_keeps_its_priority() {
     assert_eq!((next().body, rig.run(rig.core().bounds("T", 3))), ("9".into(), Ok(0..1)));
     rig.wait(seconds(2));
     assert_eq!(bodies(&[(); 4].map(|()| next())), ["9", "2", "1", "0"]);
+}
+
+#[test]
+fn a_step_of_the_clock_loses_no_timer_and_fires_none_early() {
+    let mut rig = Rig::new(5, 1);
+    let start = rig.world.now();
+    schedule(&rig, "first", start + 1000);
+    schedule(&rig, "fourth", start + 60_000);
+    rig.wait(seconds(2));
+    rig.world.epoch.update(|epoch| epoch - 3_600_000);
+    schedule(&rig, "second", rig.world.now() + 1000);
+    schedule(&rig, "third", start + 500);
+    rig.restart();
+    rig.wait(seconds(100));
+    assert_eq!(bodies(&rig.contents("T")), ["first", "second"]);
+    rig.world.epoch.update(|epoch| epoch + 7_200_000);
+    rig.wait(seconds(2));
+    assert_eq!(bodies(&rig.contents("T")), ["first", "second", "third", "fourth"]);
+}
+
+#[test]
+fn timers_of_many_segments_and_of_the_largest_size_fire_in_one_order() {
+    let (mut rig, mut random) = (Rig::new(6, 1), fastrand::Rng::with_seed(6));
+    let (first, mut expected) = (rig.world.now() + 60_000, Vec::new());
+    for segment in 0..6 {
+        let timers: Vec<_> = (0..400).map(|n| (first + random.u64(..50), format!("{segment}-{n}"))).collect();
+        timers.iter().for_each(|(due, name)| schedule(&rig, name, *due));
+        expected.extend(timers);
+        rig.restart();
+    }
+    let (largest, due) = ("x".repeat(4 << 20), first + 25);
+    rig.run(rig.sending_with("T", 0, &largest, &[("TIMER_DELIVER_MS", &due.to_string())]));
+    expected.push((due, largest));
+    expected.sort_by_key(|(due, _)| *due);
+    rig.world.epoch.update(|epoch| epoch + 120_000);
+    rig.wait(seconds(2));
+    assert!(rig.contents("T").into_iter().map(|got| got.body).eq(expected.into_iter().map(|(_, name)| name)));
+}
+
+#[test]
+fn a_send_that_names_a_timer_and_its_time_cancels_it() {
+    let rig = Rig::new(7, 2);
+    let due = rig.world.now() + 5000;
+    for body in ["kept", "plain", "qualified"] {
+        schedule(&rig, body, due);
+    }
+    for target in ["plain", "T+qualified"] {
+        rig.run(rig.sending_with(
+            "T",
+            1,
+            "x",
+            &[("TIMER_DELIVER_MS", &due.to_string()), ("TIMER_DEL_UNIQKEY", target)],
+        ));
+    }
+    rig.wait(seconds(6));
+    assert_eq!(rig.delivered("T"), ["kept"]);
 }

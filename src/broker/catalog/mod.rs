@@ -14,7 +14,7 @@ use async_lock::Mutex;
 use foldhash::HashMap;
 pub use group::{Backoff, Group, GroupId, GroupSettings, Subscribed, delay_of_level};
 use serde::{Deserialize, Serialize};
-pub use topic::{Permission, Place, Topic, TopicSettings};
+pub use topic::{Permission, Place, Policy, Topic, TopicSettings};
 
 use super::Broker;
 use super::ledger::Change;
@@ -52,6 +52,10 @@ impl Catalog {
 
     pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.topics.get(&id)
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics.values()
     }
 
     pub fn group(&self, name: &str) -> Option<&Arc<Group>> {
@@ -128,9 +132,12 @@ impl Broker {
             broker.first_new_group.set(GroupId(catalog.next_id));
             broker.catalog.replace(catalog);
             broker.forget_deleted();
-            broker
-                .own_shards()
-                .for_each(|shard| broker.spawn(broker.clone().fire_timers_forever(shard.clone())));
+            for shard in broker.own_shards() {
+                broker.resume_transactions(shard);
+                broker.spawn(broker.clone().fire_timers_forever(shard.clone()));
+                broker.spawn(broker.clone().check_back_forever(shard.clone()));
+                broker.spawn(broker.clone().recollect_claims(shard.clone()));
+            }
         })
         .await;
     }
@@ -139,6 +146,7 @@ impl Broker {
         let catalog = self.catalog.borrow();
         let groups: foldhash::HashSet<_> = catalog.groups.values().map(|group| group.id).collect();
         for shard in self.own_shards() {
+            self.abandon_transactions(shard, |topic| !catalog.topics.contains_key(&topic));
             shard.retain(|topic| catalog.topics.contains_key(&topic), |group| groups.contains(&group));
         }
     }

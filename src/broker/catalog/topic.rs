@@ -1,5 +1,7 @@
 //! A topic: its settings, and which shard holds each of its queues.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 use crate::broker::{MessageType, Reason, Refusal};
@@ -7,6 +9,7 @@ use crate::runtime::Millis;
 use crate::store::{QueueKey, ShardId, TopicId};
 
 pub const MAX_QUEUES: u32 = 1 << 20;
+const DEDUP_WINDOWS: RangeInclusive<Millis> = 1000..=24 * 3600 * 1000;
 
 /// RocketMQ's permission bits.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +60,22 @@ impl TopicSettings {
     }
 }
 
+/// How long a topic remembers things.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    /// For this long a resend with the same unique key is not stored again.
+    pub dedup_window: Option<Millis>,
+}
+
+impl Policy {
+    pub(super) fn check(&self) -> Result<(), Refusal> {
+        if self.dedup_window.is_some_and(|window| !DEDUP_WINDOWS.contains(&window)) {
+            return Err(Reason::BadParameter.because("a de-duplication window is from 1 s to 24 h"));
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Topic {
     pub id: TopicId,
@@ -65,6 +84,7 @@ pub struct Topic {
     pub settings: TopicSettings,
     /// The shard of each queue that the topic has ever had.
     pub(in crate::broker) placement: Vec<ShardId>,
+    pub policy: Policy,
 }
 
 /// A queue, and where it lives.

@@ -4,7 +4,7 @@ use std::cell::Ref;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Catalog, Edit, Permission, Topic, TopicSettings, names};
+use super::{Catalog, Edit, Permission, Policy, Topic, TopicSettings, names};
 use crate::broker::{Broker, Reason, Refusal};
 use crate::store::{MAX_SHARDS, ShardId, TopicId};
 
@@ -32,16 +32,23 @@ impl Broker {
     }
 
     /// Creates or updates a topic. It is durable, and known on every core, when this returns.
-    pub async fn put_topic(self: &Rc<Self>, name: &str, settings: TopicSettings) -> Result<(), Refusal> {
+    pub async fn put_topic(
+        self: &Rc<Self>,
+        name: &str,
+        settings: TopicSettings,
+        policy: Policy,
+    ) -> Result<(), Refusal> {
         names::check_topic(name)?;
         settings.check()?;
+        policy.check()?;
         if names::is_reserved(name) {
             return Err(Reason::BadParameter.because(format!("the topic name {name} is reserved")));
         }
         let name = name.to_owned();
         self.edit_catalog(move |broker, catalog| {
-            let is_news = catalog.topic(&name).is_none_or(|topic| topic.settings != settings);
-            is_news.then(|| broker.revise_topic(catalog, name, settings))
+            let is_news =
+                catalog.topic(&name).is_none_or(|topic| topic.settings != settings || topic.policy != policy);
+            is_news.then(|| broker.revise_topic(catalog, name, settings, policy))
         })
         .await;
         Ok(())
@@ -70,7 +77,9 @@ impl Broker {
             let name = name.to_owned();
             self.edit_catalog(move |broker, catalog| {
                 let is_missing = catalog.topic(&name).is_none();
-                is_missing.then(|| broker.revise_topic(catalog, name, TopicSettings::with_queues(queues)))
+                is_missing.then(|| {
+                    broker.revise_topic(catalog, name, TopicSettings::with_queues(queues), Policy::default())
+                })
             })
             .await;
         }
@@ -88,7 +97,7 @@ impl Broker {
         Ok(())
     }
 
-    fn revise_topic(&self, catalog: &Catalog, name: String, settings: TopicSettings) -> Edit {
+    fn revise_topic(&self, catalog: &Catalog, name: String, settings: TopicSettings, policy: Policy) -> Edit {
         let (id, created_at, mut placement) = match catalog.topic(&name) {
             Some(topic) => (topic.id, topic.created_at, topic.placement.clone()),
             None => {
@@ -105,6 +114,6 @@ impl Broker {
         let shards = self.outbox.cores().min(MAX_SHARDS);
         let added = (settings.queues() as usize).saturating_sub(placement.len());
         placement.extend((catalog.queues_placed..).take(added).map(|turn| (turn % shards) as ShardId));
-        Edit::PutTopic(Arc::new(Topic { id, name, created_at, settings, placement }))
+        Edit::PutTopic(Arc::new(Topic { id, name, created_at, settings, placement, policy }))
     }
 }

@@ -2,6 +2,7 @@
 
 mod assignment;
 mod notices;
+mod producers;
 mod register;
 mod report;
 mod roster;
@@ -34,6 +35,8 @@ pub trait Client {
     fn rewind(&self, group: &str, topic: &str, offsets: &[(u32, u64)]);
     /// Hands over the reply to a request, and says whether the client took it.
     fn deliver_reply(self: Rc<Self>, reply: &Message<'_>) -> LocalFuture<'static, bool>;
+    /// Asks a producer for its verdict on a half message, and says whether the question is on its way.
+    fn check_transaction(&self, half: &Message<'_>) -> bool;
     fn disconnect(&self);
 }
 
@@ -49,6 +52,7 @@ pub struct Link {
 pub struct Members {
     clients: RefCell<HashMap<Link, Rc<dyn Client>>>,
     links_made: Cell<u64>,
+    producers: RefCell<producers::Producers>,
     rosters: RefCell<HashMap<String, Arc<Roster>>>,
     nobody: Arc<Roster>,
     /// First core only.

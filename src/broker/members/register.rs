@@ -56,6 +56,7 @@ impl Broker {
 
     /// Call this when a connection has ended.
     pub async fn depart(self: &Rc<Self>, link: Link) {
+        self.members.producers.borrow_mut().remove_all(link);
         if self.members.clients.borrow_mut().remove(&link).is_none() {
             return;
         }

@@ -54,6 +54,8 @@ pub mod request {
     // pintle's own.
     pub const REDRIVE: i32 = 28_001;
     pub const GROUP_REPORT: i32 = 28_002;
+    pub const OPEN_TRANSACTIONS: i32 = 28_003;
+    pub const DECIDE_TRANSACTION: i32 = 28_004;
 
     /// Restores a code that a binary header has cut to sixteen bits.
     pub fn widen(code: i32) -> i32 {

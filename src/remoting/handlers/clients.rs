@@ -19,6 +19,13 @@ struct Heartbeat {
     #[serde(rename = "clientID")]
     client_id: String,
     consumer_data_set: Option<Vec<ConsumerData>>,
+    producer_data_set: Option<Vec<ProducerData>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ProducerData {
+    group_name: String,
 }
 
 #[derive(Deserialize)]
@@ -48,7 +55,11 @@ impl SubscriptionData {
 }
 
 pub async fn heartbeat(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    let Heartbeat { client_id, consumer_data_set } = serde_json::from_slice(request.body())?;
+    let Heartbeat { client_id, consumer_data_set, producer_data_set } =
+        serde_json::from_slice(request.body())?;
+    for ProducerData { group_name } in producer_data_set.into_iter().flatten() {
+        connection.broker.add_producer(connection.link, connection, group_name.as_bytes());
+    }
     // One bad filter is reported, but does not cost the client its other subscriptions.
     let mut bad_filter = None;
     let groups = consumer_data_set.into_iter().flatten().map(|consumer| {
@@ -76,6 +87,9 @@ pub async fn heartbeat(connection: &Rc<Connection>, request: &Command<'_>) -> Ha
 }
 
 pub async fn unregister(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    if let Some(group) = request.field("producerGroup") {
+        connection.broker.remove_producer(connection.link, group);
+    }
     if let Some(group) = request.optional_text("consumerGroup")? {
         connection.broker.leave_group(connection.link, group.into()).await?;
     }

@@ -1,5 +1,6 @@
 //! From a request code to the broker operation that serves it. Both ports take every request.
 
+mod attributes;
 mod bodies;
 mod clients;
 mod groups;
@@ -11,6 +12,7 @@ mod query;
 mod recall;
 mod send;
 mod topics;
+mod transactions;
 
 use std::rc::Rc;
 
@@ -52,6 +54,10 @@ fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled 
         request::CHANGE_INVISIBLE => in_task(connection, command, pop::change_invisible),
         request::SEND_BACK => in_task(connection, command, send::send_back),
         request::RECALL => in_task(connection, command, recall::recall),
+        request::END_TRANSACTION | request::DECIDE_TRANSACTION => {
+            in_task(connection, command, transactions::end)
+        }
+        request::OPEN_TRANSACTIONS => in_task(connection, command, transactions::list),
         request::REPLY | request::REPLY_COMPACT => in_task(connection, command, send::reply),
 
         request::QUERY_OFFSET => in_task(connection, command, offsets::query),

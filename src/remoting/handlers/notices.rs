@@ -15,6 +15,7 @@ use crate::remoting::codec::{Encoding, Head};
 use crate::remoting::connection::Connection;
 use crate::runtime::LocalFuture;
 use crate::store::message::Message;
+use crate::store::offset_id;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -81,6 +82,20 @@ impl Client for Connection {
             let code = answered.or(give_up).await;
             self.session.calls.awaited.borrow_mut().remove(&head.opaque);
             code == Ok(response::SUCCESS)
+        })
+    }
+
+    fn check_transaction(&self, half: &Message<'_>) -> bool {
+        let (head, mut record) = (self.session.calls.head(request::CHECK_TRANSACTION).one_way(), Vec::new());
+        half.encode(&mut record);
+        self.request(head, &record, |fields| {
+            fields
+                .field("topic", half.topic)
+                .number("tranStateTableOffset", half.offset)
+                .number("commitLogOffset", half.position)
+                .field("msgId", half.unique_key())
+                .field("transactionId", half.unique_key())
+                .plain_field("offsetMsgId", |out| offset_id::write(out, half.store_host, half.position))
         })
     }
 

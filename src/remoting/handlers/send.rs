@@ -6,14 +6,16 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::{Handled, in_task, recall};
-use crate::broker::{Acknowledge, Failure, MessageType, REGION, Reason, Receipt, Refusal, Topic, names};
+use crate::broker::{
+    Acknowledge, Failure, MessageType, PRODUCER_GROUP, REGION, Reason, Receipt, Refusal, Topic, names,
+};
 use crate::remoting::codec::batch::Item;
 use crate::remoting::codec::codes::response;
 use crate::remoting::codec::{BadField, Command, Encoding, Head, parse_number};
 use crate::remoting::connection::Connection;
 use crate::remoting::fault::Fault;
-use crate::store::message::{MAX_BODY, Message};
-use crate::store::properties::{Properties, UNIQUE_KEY};
+use crate::store::message::{MAX_BODY, Message, flag};
+use crate::store::properties::Properties;
 use crate::store::{Position, offset_id};
 
 /// Sends that wait, in order, for their topic to be created.
@@ -134,6 +136,11 @@ fn send_to(
 ) -> Handled {
     let queue = u32::try_from(fields.queue.ok_or(BadField::Missing("queueId"))?).ok();
     let message = fields.message(connection, request.body());
+    // Java's first heartbeat may be 30 s away, and a check-back sooner. A link that has ended must not return.
+    if fields.system_flags as u32 & flag::TRANSACTION == flag::HALF && connection.is_open() {
+        let group = message.properties.get(PRODUCER_GROUP).unwrap_or_default();
+        connection.broker.add_producer(connection.link, connection, group);
+    }
     let messages: &[_] = if fields.is_batch { &unpack(message)? } else { &[message] };
     Ok(connection.broker.send(topic, queue, messages, connection.clone(), pack(request.head))?)
 }
@@ -183,7 +190,7 @@ async fn send_to_retry(connection: &Rc<Connection>, request: &Command<'_>) -> Ha
         .send_to_retry(names::group_of_retry(&topic).unwrap_or_default(), message, failure)
         .await?;
     // The message has no place in a queue until it is due.
-    let unique_key = message.properties.get(UNIQUE_KEY).unwrap_or_default();
+    let unique_key = message.unique_key();
     connection.acknowledge(
         pack(request.head),
         Ok(Receipt { queue: 0, first_offset: 0, positions: &[Position(0)], unique_key, recall: None }),

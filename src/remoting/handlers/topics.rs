@@ -5,7 +5,8 @@ use std::rc::Rc;
 use serde_json::json;
 
 use super::Handled;
-use crate::broker::{MessageType, Permission, TopicSettings};
+use super::attributes::Attributes;
+use crate::broker::{Permission, TopicSettings};
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::response;
 use crate::remoting::connection::Connection;
@@ -67,45 +68,24 @@ fn with_bare_ids(body: &serde_json::Value) -> Vec<u8> {
 
 pub async fn update(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
     let name = request.optional_text("topic")?.unwrap_or_default();
-    let before = connection.broker.route(name).map(|settings| settings.message_type).unwrap_or_default();
+    let mut attributes =
+        connection.broker.topic(name).map(|topic| Attributes::of(&topic)).unwrap_or_default();
+    attributes.change(request.optional_text("attributes")?.unwrap_or_default())?;
     let settings = TopicSettings {
-        message_type: changed_type(before, request.optional_text("attributes")?.unwrap_or_default())?,
+        message_type: attributes.message_type,
         read_queues: request.number("readQueueNums")?,
         write_queues: request.number("writeQueueNums")?,
         permission: Permission(request.number("perm")?),
     };
-    connection.broker.put_topic(name, settings).await?;
+    connection.broker.put_topic(name, settings, attributes.policy).await?;
     connection.succeed(request.head, Vec::new());
     Ok(())
-}
-
-/// Attributes come as changes: `+name=value,-name`.
-fn changed_type(before: MessageType, attributes: &str) -> Result<MessageType, Fault> {
-    let mut changes = attributes.split(',').map(str::trim).filter(|change| !change.is_empty());
-    changes.try_fold(before, |current, change| {
-        let changed = match change.split_once('=').unwrap_or((change, "")) {
-            ("-message.type", _) | ("+message.type", "UNSPECIFIED") => Some(MessageType::default()),
-            ("+message.type", name) => serde_json::from_value(name.to_uppercase().into()).ok(),
-            // RocketMQ's defaults, which are how every topic is here.
-            ("+queue.type", "SimpleCQ") | ("+cleanup.policy", "DELETE") | ("+reserve.time", "-1") => {
-                Some(current)
-            }
-            _ => None,
-        };
-        let known = "+message.type=NORMAL, FIFO, DELAY, TRANSACTION, PRIORITY or MIXED";
-        changed.ok_or_else(|| {
-            Fault::new(
-                response::BAD_PARAMETER,
-                format!("the only topic attribute is {known}, not {change:?}"),
-            )
-        })
-    })
 }
 
 pub fn settings(connection: &Connection, request: &Command<'_>) -> Handled {
     let topic = connection.broker.topic(request.text("topic")?)?;
     let config = json!({
-        "attributes": {"message.type": topic.settings.message_type},
+        "attributes": Attributes::of(&topic).to_json(),
         "perm": topic.settings.permission.0,
         "readQueueNums": topic.settings.read_queues,
         "topicName": topic.name,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Summary;
 use super::entry::{Entry, PackedEntry};
-use super::memory::MemoryIndex;
+use super::memory::{Keys, MemoryIndex};
 use crate::runtime::{Access, Millis};
 use crate::store::cache::{Cache, PAGE, Page, Source};
 use crate::store::envelope::FORMAT_VERSION;
@@ -26,7 +26,8 @@ const PAGES_PER_WRITE: usize = 16;
 pub struct Shape {
     pub(super) runs: usize,
     pub(super) entries: usize,
-    pub(super) keys: usize,
+    /// By [`Keys`].
+    pub(super) keys: [usize; 2],
     pub(super) timers: usize,
     pub(super) earliest: Millis,
     pub(super) latest: Millis,
@@ -44,13 +45,17 @@ impl Shape {
     }
 
     /// Ascending.
-    fn keys(&self) -> Table<ENTRY_ROW> {
-        Table { first_page: self.entries().pages().end, rows: self.keys }
+    fn keys(&self, keys: Keys) -> Table<ENTRY_ROW> {
+        let before = match keys {
+            Keys::All => self.entries(),
+            Keys::Claimed => self.keys(Keys::All),
+        };
+        Table { first_page: before.pages().end, rows: self.keys[keys as usize] }
     }
 
     /// Ascending.
     fn timers(&self) -> Table<ENTRY_ROW> {
-        Table { first_page: self.keys().pages().end, rows: self.timers }
+        Table { first_page: self.keys(Keys::Claimed).pages().end, rows: self.timers }
     }
 }
 
@@ -127,7 +132,9 @@ pub(super) async fn write(folder: &Folder, segment: Summary, index: &MemoryIndex
     let mut writer = TableWriter { file, segment, next_page: 0 };
     writer.write(run_rows).await?;
     writer.write(runs.iter().flat_map(|(_, run)| &run.entries).map(|entry| entry.to_le_bytes())).await?;
-    writer.write(index.sorted_keys().map(PackedEntry::to_le_bytes)).await?;
+    for keys in [Keys::All, Keys::Claimed] {
+        writer.write(index.sorted_keys(keys).map(PackedEntry::to_le_bytes)).await?;
+    }
     writer.write(index.timers.iter().map(|timer| timer.to_le_bytes())).await
 }
 
@@ -245,8 +252,13 @@ impl Reader<'_> {
     }
 
     /// The last `limit` keys in `range`, ascending.
-    pub async fn last_keys(&self, range: &RangeInclusive<PackedEntry>, limit: usize) -> Result<Vec<Entry>> {
-        let table = self.segment.shape.keys();
+    pub async fn last_keys(
+        &self,
+        keys: Keys,
+        range: &RangeInclusive<PackedEntry>,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
+        let table = self.segment.shape.keys(keys);
         // Hashes are spread evenly, so the guess is seldom more than a page out.
         let guess = (((range.start() >> 96) * table.rows as u128) >> 32) as usize;
         let end =
@@ -258,6 +270,10 @@ impl Reader<'_> {
             return Ok(Vec::new());
         }
         Ok(in_range(self.entry_rows(table, end.saturating_sub(limit)..end).await?).collect())
+    }
+
+    pub async fn claims(&self) -> Result<Vec<Entry>> {
+        self.entry_rows(self.segment.shape.keys(Keys::Claimed), 0..usize::MAX).await
     }
 
     pub async fn timers(&self, rows: Range<usize>) -> Result<Vec<Entry>> {

@@ -10,7 +10,7 @@ use super::file::Shape;
 use crate::runtime::Millis;
 use crate::store::message::Message;
 use crate::store::properties::split_keys;
-use crate::store::{Position, QueueKey};
+use crate::store::{Position, QueueKey, TopicId};
 
 /// Keys are kept apart by the top byte of their hash, so that neither a search nor a sort takes long.
 const KEY_BUCKETS: usize = 256;
@@ -22,24 +22,32 @@ pub(super) struct Run {
     pub entries: Vec<PackedEntry>,
 }
 
+/// The two tables that find messages by a key.
+#[derive(Clone, Copy, Debug)]
+pub enum Keys {
+    /// The unique and business keys of the messages in queues.
+    All,
+    /// The unique keys of the messages that [claim them](Message::claims_its_key), timed and parked ones too.
+    Claimed,
+}
+
 pub struct MemoryIndex {
     /// Complete only after [`Self::file`].
     pub(super) runs: HashMap<QueueKey, Run>,
     unfiled: Vec<(QueueKey, u64, PackedEntry)>,
-    keys: [Vec<PackedEntry>; KEY_BUCKETS],
+    keys: [[Vec<PackedEntry>; KEY_BUCKETS]; 2],
     pub(super) timers: BTreeSet<PackedEntry>,
     pub(super) shape: Shape,
 }
 
 impl Default for MemoryIndex {
     fn default() -> Self {
-        let shape = Shape { runs: 0, entries: 0, keys: 0, timers: 0, earliest: Millis::MAX, latest: 0 };
         Self {
             runs: HashMap::default(),
             unfiled: Vec::new(),
-            keys: [const { Vec::new() }; KEY_BUCKETS],
+            keys: [const { [const { Vec::new() }; KEY_BUCKETS] }; 2],
             timers: BTreeSet::new(),
-            shape,
+            shape: Shape { earliest: Millis::MAX, ..Shape::default() },
         }
     }
 }
@@ -51,13 +59,9 @@ fn bucket(entry: PackedEntry) -> usize {
 impl MemoryIndex {
     #[inline]
     pub fn add_message(&mut self, queue: QueueKey, position: Position, size: usize, message: &Message<'_>) {
-        let (entry, mut tag) =
-            (Entry { hash: 0, time: message.stored_at, position, size: size as u32 }, None);
-        let mut add_key = |key: &[u8]| {
-            let entry = Entry { hash: key_hash(queue.topic, key), ..entry }.pack();
-            self.keys[bucket(entry)].push(entry);
-            self.shape.keys += 1;
-        };
+        let (entry, mut tag) = (self.add_unqueued(queue.topic, position, size, message), None);
+        let mut add_key =
+            |key: &[u8]| self.add_key(Keys::All, Entry { hash: key_hash(queue.topic, key), ..entry });
         for (name, value) in message.properties.iter() {
             match name {
                 b"TAGS" => tag = Some(value),
@@ -70,9 +74,32 @@ impl MemoryIndex {
         if self.unfiled.len() == FILED_AT_ONCE {
             self.file();
         }
-        let shape = &mut self.shape;
-        shape.entries += 1;
+        self.shape.entries += 1;
+    }
+
+    /// What is noted of any message, in a queue or not.
+    #[inline]
+    pub fn add_unqueued(
+        &mut self,
+        topic: TopicId,
+        position: Position,
+        size: usize,
+        message: &Message<'_>,
+    ) -> Entry {
+        let (entry, shape) =
+            (Entry { hash: 0, time: message.stored_at, position, size: size as u32 }, &mut self.shape);
         (shape.earliest, shape.latest) = (shape.earliest.min(entry.time), shape.latest.max(entry.time));
+        if message.claims_its_key() {
+            self.add_key(Keys::Claimed, Entry { hash: key_hash(topic, message.unique_key()), ..entry });
+        }
+        entry
+    }
+
+    #[inline]
+    fn add_key(&mut self, keys: Keys, entry: Entry) {
+        let entry = entry.pack();
+        self.keys[keys as usize][bucket(entry)].push(entry);
+        self.shape.keys[keys as usize] += 1;
     }
 
     /// Puts entries into their runs. With many queues each is a cache miss, and in one loop those overlap.
@@ -87,22 +114,42 @@ impl MemoryIndex {
         self.shape.runs = self.runs.len();
     }
 
-    pub fn add_timer(&mut self, due: Millis, position: Position, size: usize) {
-        self.timers.insert(Entry { hash: 0, time: due, position, size: size as u32 }.pack());
+    pub fn add_timer(
+        &mut self,
+        topic: TopicId,
+        position: Position,
+        size: usize,
+        message: &Message<'_>,
+        due: Millis,
+    ) {
+        let entry = self.add_unqueued(topic, position, size, message);
+        self.timers.insert(Entry { time: due, ..entry }.pack());
         self.shape.timers += 1;
     }
 
     /// The last `limit` keys in a range that lies within one hash, ascending.
-    pub(super) fn last_keys(&self, range: &RangeInclusive<PackedEntry>, limit: usize) -> Vec<PackedEntry> {
-        let mut found: Vec<_> =
-            self.keys[bucket(*range.start())].iter().copied().filter(|key| range.contains(key)).collect();
+    pub(super) fn last_keys(
+        &self,
+        keys: Keys,
+        range: &RangeInclusive<PackedEntry>,
+        limit: usize,
+    ) -> Vec<PackedEntry> {
+        let mut found: Vec<_> = self.keys[keys as usize][bucket(*range.start())]
+            .iter()
+            .copied()
+            .filter(|key| range.contains(key))
+            .collect();
         found.sort_unstable();
         found.split_off(found.len().saturating_sub(limit))
     }
 
+    pub(super) fn unsorted_keys(&self, keys: Keys) -> impl Iterator<Item = &PackedEntry> {
+        self.keys[keys as usize].iter().flatten()
+    }
+
     /// Sorts one bucket at a time, as they are asked for.
-    pub(super) fn sorted_keys(&self) -> impl Iterator<Item = PackedEntry> {
-        self.keys.iter().flat_map(|bucket| {
+    pub(super) fn sorted_keys(&self, keys: Keys) -> impl Iterator<Item = PackedEntry> {
+        self.keys[keys as usize].iter().flat_map(|bucket| {
             let mut bucket = bucket.clone();
             bucket.sort_unstable();
             bucket
@@ -112,8 +159,8 @@ impl MemoryIndex {
     /// An upper estimate, allowing for vectors and tables that have just doubled.
     #[inline]
     pub fn memory(&self) -> usize {
-        let Shape { runs, entries, keys, timers, .. } = self.shape;
-        2 * ((entries + keys + timers) * size_of::<PackedEntry>()
+        let Shape { runs, entries, keys: [keys, claims], timers, .. } = self.shape;
+        2 * ((entries + keys + claims + timers) * size_of::<PackedEntry>()
             + runs * (size_of::<(QueueKey, Run)>() + 32))
     }
 }

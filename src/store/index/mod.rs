@@ -13,6 +13,7 @@ use std::rc::Rc;
 use async_lock::Mutex;
 pub use entry::{Entry, PackedEntry, key_hash, tag_hash};
 use file::{Reader, Shape};
+pub use memory::Keys;
 use memory::MemoryIndex;
 use serde::{Deserialize, Serialize};
 
@@ -198,12 +199,21 @@ impl Index {
     pub async fn last_keys(
         &self,
         id: SegmentId,
+        keys: Keys,
         range: RangeInclusive<PackedEntry>,
         limit: usize,
     ) -> Result<Vec<Entry>> {
-        match self.read_memory(id, |memory, start| unpack(&memory.last_keys(&range, limit), start)) {
+        match self.read_memory(id, |memory, start| unpack(&memory.last_keys(keys, &range, limit), start)) {
             Some(entries) => Ok(entries),
-            None => self.read_sealed(id, async |reader| reader.last_keys(&range, limit).await).await,
+            None => self.read_sealed(id, async |reader| reader.last_keys(keys, &range, limit).await).await,
+        }
+    }
+
+    /// The whole of a segment's table of claimed keys, in any order.
+    pub async fn claims(&self, id: SegmentId) -> Result<Vec<Entry>> {
+        match self.read_memory(id, |memory, start| unpack(memory.unsorted_keys(Keys::Claimed), start)) {
+            Some(entries) => Ok(entries),
+            None => self.read_sealed(id, async |reader| reader.claims().await).await,
         }
     }
 
@@ -245,11 +255,16 @@ impl Index {
         let mut memory = MemoryIndex::default();
         let sound_to = header
             .scan(&self.folder, |position, record| {
-                if record.kind == Kind::Message {
-                    let (queue, message) = payload::message(&self.folder, position, record)?;
-                    memory.add_message(queue, position, record.size(), &message);
-                } else if record.kind == Kind::Timer {
-                    memory.add_timer(payload::due(&self.folder, position, record)?, position, record.size());
+                if matches!(record.kind, Kind::Message | Kind::Timer | Kind::Parked) {
+                    let ((queue, message), size) =
+                        (payload::message(&self.folder, position, record)?, record.size());
+                    match record.kind {
+                        Kind::Message => memory.add_message(queue, position, size, &message),
+                        Kind::Timer => {
+                            memory.add_timer(queue.topic, position, size, &message, payload::due(record))
+                        }
+                        _ => drop(memory.add_unqueued(queue.topic, position, size, &message)),
+                    }
                 }
                 Ok(ControlFlow::Continue(()))
             })

@@ -28,6 +28,8 @@ pub enum Kind {
     Timer = 6,
     /// Which timers the messages before it in its group came from.
     Fired = 7,
+    /// As a message, but in no queue. The ledger says what it is for.
+    Parked = 8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,6 +96,7 @@ impl<'a> Record<'a> {
             5 => Kind::Change,
             6 => Kind::Timer,
             7 => Kind::Fired,
+            8 => Kind::Parked,
             _ => return Err(Unreadable::Invalid),
         };
         let len = claimed_size(bytes).ok_or(Unreadable::Invalid)?;

@@ -1,0 +1,65 @@
+//! A topic's attributes, which is how RocketMQ's tools carry every setting beyond queues and permission.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::broker::{MessageType, Policy, Topic};
+use crate::remoting::codec::codes::response;
+use crate::remoting::fault::Fault;
+use crate::runtime::Millis;
+
+const KNOWN: &str =
+    "message.type (NORMAL, FIFO, DELAY, TRANSACTION, PRIORITY or MIXED) and dedup.window (such as 10m)";
+
+#[derive(Default)]
+pub struct Attributes {
+    pub message_type: MessageType,
+    pub policy: Policy,
+}
+
+impl Attributes {
+    pub fn of(topic: &Topic) -> Self {
+        Self { message_type: topic.settings.message_type, policy: topic.policy }
+    }
+
+    /// Changes come as `+name=value,-name`.
+    pub fn change(&mut self, changes: &str) -> Result<(), Fault> {
+        changes.split(',').map(str::trim).filter(|change| !change.is_empty()).try_for_each(|change| {
+            let (name, value) = change.split_once('=').unwrap_or((change, ""));
+            self.set(name.trim(), value.trim()).ok_or_else(|| {
+                Fault::new(
+                    response::BAD_PARAMETER,
+                    format!("a topic's attributes are {KNOWN}, unlike {change:?}"),
+                )
+            })
+        })
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Option<()> {
+        let duration = || humantime::parse_duration(&value.to_lowercase()).ok()?.as_millis().try_into().ok();
+        match (name, value) {
+            ("-message.type", _) | ("+message.type", "UNSPECIFIED") => {
+                self.message_type = MessageType::default()
+            }
+            ("+message.type", _) => {
+                self.message_type = serde_json::from_value(value.to_uppercase().into()).ok()?
+            }
+            ("-dedup.window", _) => self.policy.dedup_window = None,
+            ("+dedup.window", _) => self.policy.dedup_window = Some(duration()?),
+            // RocketMQ's defaults, which are how every topic is here.
+            ("+queue.type", "SimpleCQ") | ("+cleanup.policy", "DELETE") | ("+reserve.time", "-1") => {}
+            _ => return None,
+        }
+        Some(())
+    }
+
+    pub fn to_json(&self) -> Value {
+        let text = |millis: Millis| humantime::format_duration(Duration::from_millis(millis)).to_string();
+        let mut attributes = json!({"message.type": self.message_type});
+        if let Some(window) = self.policy.dedup_window {
+            attributes["dedup.window"] = text(window).into();
+        }
+        attributes
+    }
+}
