@@ -64,14 +64,26 @@ func newScenario(t *testing.T, queues int, options ...producer.Option) *scenario
 	s.awaitRoute(s.topic)
 
 	var err error
-	s.producer, err = rocketmq.NewProducer(append([]producer.Option{
-		producer.WithNsResolver(resolver), producer.WithGroupName(unique("producers")),
-		producer.WithInstanceName(unique("instance")), producer.WithSendMsgTimeout(10 * time.Second),
-		producer.WithRetry(0), // A retry would hide the failure that caused it.
-	}, options...)...)
+	s.producer, err = rocketmq.NewProducer(producerOptions(options...)...)
 	s.must(err)
 	s.start(s.producer)
 	return s
+}
+
+func producerOptions(overrides ...producer.Option) []producer.Option {
+	return append([]producer.Option{
+		producer.WithNsResolver(resolver), producer.WithGroupName(unique("producers")),
+		producer.WithInstanceName(unique("instance")), producer.WithSendMsgTimeout(10 * time.Second),
+		producer.WithRetry(0), // A retry would hide the failure that caused it.
+	}, overrides...)
+}
+
+// differs marks a place where pintle differs from Apache RocketMQ on purpose.
+func differs[T any](apache, pintle T) T {
+	if os.Getenv("INTEROP_BROKER") == "apache" {
+		return apache
+	}
+	return pintle
 }
 
 func unique(prefix string) string {
@@ -164,13 +176,17 @@ func (s *scenario) join(m *member, options ...consumer.Option) *member {
 }
 
 func (m *member) consume(ctx context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-	m.mutex.Lock()
-	defer m.mutex.Unlock()
-	m.received = append(m.received, messages...)
+	m.record(messages...)
 	if m.handle == nil {
 		return consumer.ConsumeSuccess, nil
 	}
 	return m.handle(ctx, messages[0]), nil
+}
+
+func (m *member) record(messages ...*primitive.MessageExt) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.received = append(m.received, messages...)
 }
 
 func (m *member) messages() []*primitive.MessageExt {

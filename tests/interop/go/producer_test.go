@@ -2,8 +2,10 @@ package interop
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 )
@@ -59,4 +61,27 @@ func TestDelayLevel(t *testing.T) {
 	stored := s.read(s.topic, 2)
 	equal(s, []string{"now", "later"}, bodies(stored))
 	equal(s, true, stored[1].StoreTimestamp-stored[1].BornTimestamp >= 1000)
+}
+
+func TestTimers(t *testing.T) {
+	s := newScenario(t, 1)
+	start := time.Now().UnixMilli()
+	timers := []struct {
+		property     string
+		value, delay int64
+	}{{"TIMER_DELAY_SEC", 3, 3000}, {"TIMER_DELAY_MS", 4500, 4500}, {"TIMER_DELIVER_MS", start + 2500, 2500}}
+	ids, due := map[string]string{}, map[string]int64{}
+	for _, timer := range timers {
+		message := s.message(timer.property)
+		message.WithProperty(timer.property, strconv.FormatInt(timer.value, 10))
+		ids[timer.property], due[timer.property] = s.send(message).MsgID, start+timer.delay
+	}
+	// Apache rounds a time down to its second.
+	rounding := differs[int64](1000, 0)
+	for _, fired := range s.read(s.topic, len(timers)) {
+		equal(s, ids[string(fired.Body)], fired.MsgId)
+		if early := due[string(fired.Body)] - fired.StoreTimestamp; early > rounding {
+			s.Errorf("%s came %d ms early", fired.Body, early)
+		}
+	}
 }

@@ -10,6 +10,7 @@
     <client.version>5.5.0</client.version>
     <interop.nameServer>127.0.0.1:9876</interop.nameServer>
     <interop.broker>pintle</interop.broker>
+    <interop.pintle>pintle</interop.pintle>
     <interop.output>${project.build.directory}/run</interop.output>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
@@ -20,7 +21,6 @@
       <groupId>org.apache.rocketmq</groupId>
       <artifactId>rocketmq-client</artifactId>
       <version>${client.version}</version>
-      <scope>test</scope>
     </dependency>
     <dependency>
       <groupId>org.junit.jupiter</groupId>
@@ -33,6 +33,8 @@
   <build>
     <!-- Classes move between client versions, so each version is compiled apart. -->
     <directory>${project.basedir}/../../../target/interop/java-${client.version}</directory>
+    <!-- scripts/interop extracts these from docs/examples.md. -->
+    <sourceDirectory>${project.basedir}/../../../target/interop/examples</sourceDirectory>
     <plugins>
       <plugin>
         <artifactId>maven-resources-plugin</artifactId>
@@ -71,12 +73,14 @@
           <systemPropertyVariables>
             <interop.nameServer>${interop.nameServer}</interop.nameServer>
             <interop.broker>${interop.broker}</interop.broker>
+            <interop.pintle>${interop.pintle}</interop.pintle>
             <junit.jupiter.execution.timeout.default>60s</junit.jupiter.execution.timeout.default>
             <!-- Only classes that ask for it run concurrently. They mostly wait, hence the many threads. -->
             <junit.jupiter.execution.parallel.enabled>true</junit.jupiter.execution.parallel.enabled>
             <junit.jupiter.execution.parallel.config.strategy>fixed</junit.jupiter.execution.parallel.config.strategy>
             <junit.jupiter.execution.parallel.config.fixed.parallelism>20</junit.jupiter.execution.parallel.config.fixed.parallelism>
             <junit.jupiter.execution.parallel.config.fixed.max-pool-size>20</junit.jupiter.execution.parallel.config.fixed.max-pool-size>
+            <junit.jupiter.testclass.order.default>org.junit.jupiter.api.ClassOrderer$OrderAnnotation</junit.jupiter.testclass.order.default>
             <rocketmq.client.rebalance.waitInterval>3000</rocketmq.client.rebalance.waitInterval>
           </systemPropertyVariables>
         </configuration>
@@ -119,7 +123,11 @@
           <plugin>
             <artifactId>maven-compiler-plugin</artifactId>
             <configuration>
+              <excludes>
+                <exclude>**/OrderTimeouts.java</exclude>
+              </excludes>
               <testExcludes>
+                <testExclude>**/OrderExample*.java</testExclude>
                 <testExclude>**/Pop*.java</testExclude>
                 <testExclude>**/Recall*.java</testExclude>
               </testExcludes>

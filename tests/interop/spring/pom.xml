@@ -14,6 +14,7 @@
 
   <properties>
     <interop.nameServer>127.0.0.1:9876</interop.nameServer>
+    <interop.broker>pintle</interop.broker>
     <interop.output>${project.build.directory}/run</interop.output>
   </properties>
 
@@ -71,6 +72,7 @@
           <argLine>-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 "-Duser.home=${interop.output}"</argLine>
           <reportsDirectory>${interop.output}/reports</reportsDirectory>
           <systemPropertyVariables>
+            <interop.broker>${interop.broker}</interop.broker>
             <rocketmq.name-server>${interop.nameServer}</rocketmq.name-server>
             <rocketmq.client.rebalance.waitInterval>3000</rocketmq.client.rebalance.waitInterval>
           </systemPropertyVariables>

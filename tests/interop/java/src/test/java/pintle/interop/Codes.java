@@ -13,6 +13,7 @@ final class Codes {
     static final int HEARTBEAT = 34;
     static final int UNREGISTER = 35;
     static final int SEND_BACK = 36;
+    static final int END_TRANSACTION = 37;
     static final int MEMBERS = 38;
     static final int MEMBERS_CHANGED = 40;
     static final int LOCK = 41;
@@ -27,6 +28,7 @@ final class Codes {
     static final int SEND = 310;
     static final int SEND_BATCH = 320;
     static final int SEND_REPLY = 325;
+    static final int GET_TOPIC = 351;
     static final int GET_GROUP = 352;
     static final int RECALL = 370;
     static final int RESEND_DEAD_LETTERS = 28_001;
@@ -51,6 +53,10 @@ final class Codes {
     static final int READ = 4;
     static final int WRITE = 2;
     static final int INHERIT = 1;
+
+    static final int NO_VERDICT = 0;
+    static final int COMMITTED = 8;
+    static final int ROLLED_BACK = 12;
 
     static final int MAX_BODY = 4 << 20;
 

@@ -9,6 +9,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.TimeUnit;
@@ -28,6 +29,7 @@ import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
@@ -154,6 +156,19 @@ abstract class Fixture {
         CLIENT.updateTopicRouteInfoFromNameServer(topic);
     }
 
+    /** A new topic with attributes, which are written as in {@code mqadmin updateTopic -a}. */
+    static String newTopic(int queues, String attributes) throws Exception {
+        String topic = unique("topic");
+        Request.createTopic(topic, queues, attributes).expect(Codes.SUCCESS);
+        await(topic + " to have a route", () -> route(topic) != null);
+        return topic;
+    }
+
+    static Map<?, ?> attributes(String topic) throws Exception {
+        RemotingCommand reply = new Request(Codes.GET_TOPIC).with("topic", topic).expect(Codes.SUCCESS);
+        return (Map<?, ?>) GroupFixture.json(reply).get("attributes");
+    }
+
     record Route(int readQueues, int writeQueues, int perm) { }
 
     /** What the name server says of a topic, or null if it knows none by that name. */
@@ -175,6 +190,12 @@ abstract class Fixture {
 
     static Message message(String topic, String body) {
         return new Message(topic, body.getBytes(UTF_8));
+    }
+
+    /** Sets a property by name, as the client keeps some to itself and only newer ones have setters for others. */
+    static Message with(Message message, String property, Object value) {
+        MessageAccessor.putProperty(message, property, value.toString());
+        return message;
     }
 
     static SendResult send(MessageQueue queue, String tag, String body) throws Exception {
@@ -201,6 +222,13 @@ abstract class Fixture {
         assertEquals(LongStream.range(0, count).boxed().toList(),
                 messages.stream().map(MessageExt::getQueueOffset).toList());
         return messages;
+    }
+
+    /** Requires exactly these bodies. A last message flushes out any that Apache has stored but not indexed. */
+    static void assertHoldsOnly(MessageQueue queue, String... bodies) throws Exception {
+        awaitMaxOffset(queue, bodies.length);
+        assertEquals(bodies.length, send(queue, null, "the end").getQueueOffset(), "messages in " + queue);
+        assertEquals(List.of(bodies), bodies(read(queue, bodies.length + 1)).subList(0, bodies.length));
     }
 
     /** What the broker lets through an SQL92 filter, from the start of a queue to its end. */

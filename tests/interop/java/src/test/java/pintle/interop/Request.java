@@ -3,6 +3,9 @@ package pintle.interop;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageClientIDSetter;
+import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.remoting.RemotingClient;
 import org.apache.rocketmq.remoting.protocol.RemotingCommand;
@@ -19,6 +22,12 @@ final class Request {
 
     static Request send(String topic, int queueId, byte[] body) {
         return send(Codes.SEND, topic, queueId, body);
+    }
+
+    static Request send(MessageQueue queue, Message message) {
+        MessageClientIDSetter.setUniqID(message);
+        return send(queue.getTopic(), queue.getQueueId(), message.getBody())
+                .with("i", MessageDecoder.messageProperties2String(message.getProperties()));
     }
 
     static Request batch(MessageQueue queue, byte[] body) {
@@ -47,6 +56,11 @@ final class Request {
         return new Request(Codes.CREATE_TOPIC).with("topic", topic).with("defaultTopic", "TBW102")
                 .with("readQueueNums", 1).with("writeQueueNums", 1).with("perm", Codes.READ | Codes.WRITE)
                 .with("topicFilterType", "SINGLE_TAG").with("topicSysFlag", 0).with("order", false);
+    }
+
+    static Request createTopic(String topic, int queues, String attributes) {
+        return createTopic(topic).with("readQueueNums", queues).with("writeQueueNums", queues)
+                .with("attributes", attributes);
     }
 
     Request with(String field, Object value) {
@@ -92,6 +106,10 @@ final class Request {
     /** A numeric field of the reply, which must be a success. */
     long number(String field) throws Exception {
         return Long.parseLong(expect(Codes.SUCCESS).getExtFields().get(field));
+    }
+
+    void oneWay() throws Exception {
+        connection.invokeOneway(Fixture.BROKER, command, Fixture.TIMEOUT_MILLIS);
     }
 
     RemotingCommand call(String server) throws Exception {

@@ -1,6 +1,10 @@
 package pintle.interop;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
@@ -8,17 +12,22 @@ import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.spring.annotation.ConsumeMode;
 import org.apache.rocketmq.spring.annotation.MessageModel;
 import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
+import org.apache.rocketmq.spring.annotation.RocketMQTransactionListener;
 import org.apache.rocketmq.spring.annotation.SelectorType;
 import org.apache.rocketmq.spring.core.RocketMQListener;
+import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
+import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
 import org.apache.rocketmq.spring.core.RocketMQPushConsumerLifecycleListener;
 import org.apache.rocketmq.spring.core.RocketMQReplyListener;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
+import org.springframework.messaging.Message;
 import org.springframework.stereotype.Component;
 
 /** An application with one listener of each kind. The property {@code run} makes its names unique. */
 @SpringBootApplication
 class Application {
-    static final List<String> TOPICS = List.of("orders", "ordered", "news", "colours", "flaky", "questions");
+    static final List<String> TOPICS =
+            List.of("orders", "ordered", "news", "colours", "flaky", "questions", "reminders", "payments");
 
     record Order(String sku, int amount) { }
 
@@ -98,6 +107,40 @@ class Application {
         @Override
         public Order onMessage(Order order) {
             return new Order(order.sku(), 2 * order.amount());
+        }
+    }
+
+    @Component
+    @RocketMQMessageListener(topic = "${run}-reminders", consumerGroup = "${run}-reminders")
+    static class Reminders extends Listener implements RocketMQListener<MessageExt> {
+        final Map<String, Long> storedAtMillis = new ConcurrentHashMap<>();
+
+        @Override
+        public void onMessage(MessageExt message) {
+            storedAtMillis.put(new String(message.getBody(), UTF_8), message.getStoreTimestamp());
+        }
+    }
+
+    @Component
+    @RocketMQMessageListener(topic = "${run}-payments", consumerGroup = "${run}-payments")
+    static class Payments extends Recorder { }
+
+    /** Gives the sender's argument as its verdict, and a header's value when it is checked. */
+    @RocketMQTransactionListener
+    static class Ledger implements RocketMQLocalTransactionListener {
+        final List<String> checked = new CopyOnWriteArrayList<>();
+
+        @Override
+        @SuppressWarnings("rawtypes") // As the starter declares it.
+        public RocketMQLocalTransactionState executeLocalTransaction(Message message, Object verdict) {
+            return (RocketMQLocalTransactionState) verdict;
+        }
+
+        @Override
+        @SuppressWarnings("rawtypes")
+        public RocketMQLocalTransactionState checkLocalTransaction(Message message) {
+            checked.add(new String((byte[]) message.getPayload(), UTF_8));
+            return RocketMQLocalTransactionState.valueOf(message.getHeaders().get("whenChecked", String.class));
         }
     }
 }

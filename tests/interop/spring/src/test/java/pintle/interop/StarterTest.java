@@ -1,12 +1,17 @@
 package pintle.interop;
 
-import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.apache.rocketmq.spring.core.RocketMQLocalTransactionState.COMMIT;
+import static org.apache.rocketmq.spring.core.RocketMQLocalTransactionState.ROLLBACK;
+import static org.apache.rocketmq.spring.core.RocketMQLocalTransactionState.UNKNOWN;
 import static org.awaitility.Awaitility.await;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.time.Duration;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
@@ -18,6 +23,7 @@ import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.spring.core.RocketMQLocalRequestCallback;
+import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
 import org.junit.jupiter.api.Test;
 import org.springframework.beans.factory.annotation.Autowired;
@@ -27,10 +33,11 @@ import org.springframework.test.context.DynamicPropertyRegistry;
 import org.springframework.test.context.DynamicPropertySource;
 
 /** The template and annotated listeners of the Spring Boot starter. */
-@SpringBootTest(properties = {"rocketmq.producer.group=spring", "rocketmq.producer.send-message-timeout=10000"})
+@SpringBootTest(properties = {"rocketmq.producer.group=${run}", "rocketmq.producer.send-message-timeout=10000"})
 class StarterTest {
     private static final String RUN = "spring-" + UUID.randomUUID().toString().substring(0, 8);
-    private static final Duration PATIENCE = Duration.ofSeconds(60);
+    private static final Duration PATIENCE = Duration.ofSeconds(100);
+    private static final boolean APACHE = "apache".equals(System.getProperty("interop.broker"));
 
     @Autowired
     private RocketMQTemplate template;
@@ -119,6 +126,39 @@ class StarterTest {
                     }
                 }, PATIENCE.toMillis());
         assertEquals(new Application.Order("a", 42), answer.get(PATIENCE.toSeconds(), TimeUnit.SECONDS));
+    }
+
+    @Test
+    void delayLevelsAndTimersWait(@Autowired Application.Reminders listener) {
+        String topic = topic("reminders");
+        long start = System.currentTimeMillis();
+        template.syncSend(topic, MessageBuilder.withPayload("level").build(), PATIENCE.toMillis(), 1);
+        template.syncSendDelayTimeSeconds(topic, "seconds", 2);
+        template.syncSendDelayTimeMills(topic, "milliseconds", 2_000);
+        template.syncSendDeliverTimeMills(topic, "instant", start + 2_000);
+        eventually(Set.of("level", "seconds", "milliseconds", "instant"), listener.storedAtMillis::keySet);
+        // Apache rounds a timer down to its second.
+        listener.storedAtMillis.forEach((body, storedAt) ->
+                assertTrue(storedAt - start >= (APACHE || body.equals("level") ? 1_000 : 2_000), body + " came early"));
+    }
+
+    @Test
+    void onlyCommittedTransactionsReachTheListener(@Autowired Application.Payments listener,
+            @Autowired Application.Ledger ledger) {
+        transact("rolled back", ROLLBACK, COMMIT);
+        transact("committed", COMMIT, COMMIT);
+        transact("rolled back late", UNKNOWN, ROLLBACK);
+        transact("committed late", UNKNOWN, COMMIT);
+        eventually(List.of("committed late", "rolled back late"), () -> ledger.checked.stream().sorted().toList());
+        eventually(List.of("committed", "committed late"), () -> listener.received.stream().sorted().toList());
+    }
+
+    private void transact(String body, RocketMQLocalTransactionState atOnce,
+            RocketMQLocalTransactionState whenChecked) {
+        var message = MessageBuilder.withPayload(body).setHeader("whenChecked", whenChecked.name())
+                .setHeader("CHECK_IMMUNITY_TIME_IN_SECONDS", 3).build();
+        assertEquals(SendStatus.SEND_OK,
+                template.sendMessageInTransaction(topic("payments"), message, atOnce).getSendStatus());
     }
 
     private static String topic(String name) {
