@@ -2,18 +2,19 @@
 
 mod common;
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{fs, thread};
 
 use common::{Broker, failure_of, pintle, scratch};
 use pintle::bench::reply_only::Responder;
-use pintle::remoting::codec::codes::response;
-use pintle::remoting::codec::{self, FrameWriter, Framer};
+use pintle::remoting::codec::codes::{request, response};
+use pintle::remoting::codec::{self, Encoding, FrameWriter, Framer, Head};
 use pintle::runtime::cores::Cpus;
 use pintle::store::message::Message;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 fn bench(name_server: SocketAddr, flags: &str) -> Command {
@@ -77,6 +78,26 @@ fn pops_and_filters_get_what_they_are_owed_on_a_topic_that_is_reused() {
 }
 
 #[test]
+fn scheduled_and_committed_messages_appear_and_are_delivered() {
+    let data = scratch();
+    let broker = Broker::start(data.path(), &[]);
+    for (flags, has_latency) in [
+        ("--count 500 --delay 100ms --spread 200ms", true),
+        ("--count 500 --delay 50ms --pop", true),
+        ("--drain 500 --deliver-at 500ms --keys", false),
+        ("--count 500 --transactions --topics 2 --consumers 2", true),
+        ("--drain 500 --transactions --attributes +dedup.window=10m", false),
+    ] {
+        let (passed, report) = run_for_json(broker.name_server, flags);
+        let counts = ["send", "visible", "delivery"].map(|flow| report[flow]["messages"].as_u64());
+        assert!(passed && counts == [Some(500); 3], "{flags}: {report:#}");
+        assert_eq!(report["delivery"]["latency_us"].is_object(), has_latency, "{flags}");
+    }
+    let (passed, report) = run_for_json(broker.name_server, "--count 500 --delay 1h --consumers 0");
+    assert!(passed && report["visible"].is_null(), "{report:#}");
+}
+
+#[test]
 fn a_query_finds_exactly_the_message_with_its_key() {
     let data = scratch();
     let broker = Broker::start(data.path(), &[]);
@@ -128,6 +149,12 @@ fn bad_options_are_named() {
         ("--filter sql --drain 1 --pop", "cannot be used with"),
         ("--query 1 --drain 1", "cannot be used with"),
         ("--idle --rate 1", "cannot be used with"),
+        ("--delay 1s --batch 2", "cannot be used with"),
+        ("--delay 1s --transactions", "cannot be used with"),
+        ("--transactions --idle", "cannot be used with"),
+        ("--spread 1s", "--delay"),
+        ("--deliver-at 2001-01-01T00:00:00Z", "within the next year"),
+        ("--pause", "--drain"),
         ("--topic a\"b", "letters, digits"),
     ] {
         let said = failure_of(&mut bench(server.local_addr().unwrap(), flags));
@@ -174,7 +201,7 @@ fn relay(reply: &Reply<'_>, out: &mut Vec<u8>, change: fn(&mut Vec<Message<'_>>)
         change(&mut messages);
     }
     messages.iter().for_each(|message| message.encode(&mut body));
-    let fields = ["offset", "queueOffset", "nextBeginOffset"].into_iter();
+    let fields = ["offset", "msgId", "queueOffset", "nextBeginOffset"].into_iter();
     let present = fields.filter_map(|name| Some((name, reply.field(name)?)));
     present
         .fold(FrameWriter::new(out, reply.head), |frame, (name, value)| frame.field(name, value))
@@ -219,6 +246,76 @@ fn a_broker_that_ignores_the_filter_or_has_lost_its_keys_fails_the_run() {
     assert!(!passed && report["faults"]["unwanted"] == 198, "{report:#}");
     let (passed, report) = run_for_json(agreeable, "--query 10 --warm-up 0s --duration 500ms");
     assert!(!passed && report["faults"]["lost"] == report["query"]["messages"], "{report:#}");
+}
+
+#[test]
+fn a_broker_that_ignores_timers_fails_the_run() {
+    let (passed, report) =
+        run_for_json(mock(|reply, out| relay(reply, out, |_| {})), "--count 10 --delay 1h");
+    assert!(!passed && report["faults"]["early"] == 10, "{report:#}");
+}
+
+#[test]
+fn a_broker_that_drops_commits_is_answered_when_it_checks_back_and_is_not_credited() {
+    let forgetful = mock(|reply, out| {
+        if is_acknowledgement(reply) {
+            let mut half = Vec::new();
+            Message { topic: b"pintle-bench", ..Message::default() }.encode(&mut half);
+            FrameWriter::new(out, Head::request(Encoding::Json, request::CHECK_TRANSACTION, 0).one_way())
+                .field("msgId", "KEY")
+                .number("tranStateTableOffset", 0)
+                .number("commitLogOffset", 0)
+                .finish(&half);
+        }
+        // The reply-only server knows neither commits, which are numbered 0, nor heartbeats.
+        let is_unknown = reply.head.code == response::UNKNOWN_REQUEST;
+        if !is_unknown && reply.field("offset").is_none() {
+            return relay(reply, out, |_| {});
+        }
+        if !is_unknown || reply.head.opaque != 0 {
+            FrameWriter::new(out, reply.head.reply(response::SUCCESS)).number("offset", 0).finish(&[]);
+        }
+        true
+    });
+    let (passed, report) = run_for_json(forgetful, "--count 10 --transactions --consumers 0 --timeout 1s");
+    assert!(!passed && report["faults"]["lost"] == 10 && report["visible"]["messages"] == 0, "{report:#}");
+    assert_eq!(report["check_backs"], 10);
+}
+
+fn start(command: &mut Command) -> Child {
+    command.arg("--json").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+fn report_of(run: Child) -> Value {
+    serde_json::from_slice(&run.wait_with_output().unwrap().stdout).unwrap()
+}
+
+#[test]
+fn what_a_broker_loses_during_a_pause_is_missed() {
+    let server = mock(|reply, out| relay(reply, out, |_| {}));
+    let mut paused = start(&mut bench(server, "--drain 100 --pause --timeout 1s"));
+    let prompt = BufReader::new(paused.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    assert!(prompt.contains("Press Enter"), "{prompt}");
+    // The reply-only server forgets everything when another run starts.
+    run_for_json(server, "--count 1 --topic other");
+    assert_eq!(report_of(paused)["faults"]["lost"], 100);
+}
+
+#[test]
+fn an_interrupted_run_reports_what_it_has_measured() {
+    static HAS_SENT: OnceLock<()> = OnceLock::new();
+    let server = mock(|reply, out| {
+        if is_acknowledgement(reply) {
+            HAS_SENT.get_or_init(|| ());
+        }
+        relay(reply, out, |_| {})
+    });
+    let run = start(&mut bench(server, "--rate 100 --warm-up 0s --duration 10m --consumers 0"));
+    HAS_SENT.wait();
+    kill_process(Pid::from_child(&run), Signal::INT).unwrap();
+    let report = report_of(run);
+    assert!(report["send"]["seconds"].as_f64().unwrap() < 600.0, "{report:#}");
+    assert!(report["send"]["messages"].as_u64() > Some(0) && report["unsent"] == 0, "{report:#}");
 }
 
 #[test]

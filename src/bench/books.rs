@@ -1,6 +1,7 @@
 //! Everything that one core knows of a run. No wire format reaches here, so all workloads share it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -10,6 +11,7 @@ use super::ledger::Ledger;
 use super::meter::Meter;
 use super::payload::{Bodies, Stamp};
 use super::schedule::{Nanos, Turn, nanos};
+use super::timetable::Timetable;
 
 /// One of the run's queues.
 pub struct Queue {
@@ -57,11 +59,14 @@ pub struct Books {
     pub run: u32,
     /// Whether consumers want only what the filters match.
     filtered: bool,
+    pub timetable: Option<Timetable>,
     pub bodies: Bodies,
     /// No other core sends to these, or reads them.
     pub queues: Vec<Queue>,
     next_queue: usize,
     pub sends: Meter,
+    /// Scheduled or committed messages, as the queues are seen to grow by them.
+    pub appearances: Meter,
     /// Counts what a filter passed over too.
     pub deliveries: Meter,
     pub passed_over: u64,
@@ -72,29 +77,65 @@ pub struct Books {
     pub refusals: BTreeMap<i32, Refusals>,
     /// Sends that a fixed rate called for, and for which the run ended too soon.
     pub unsent: u64,
+    /// Scheduled messages that were due before their sends were acknowledged.
+    pub scheduled_too_late: u64,
+    pub check_backs: u64,
     pub producers_at_work: usize,
+    /// Whether a watcher still waits for messages to appear.
+    pub is_watched: bool,
+    /// When the user ended the run.
+    pub cut_short_at: Option<Nanos>,
     /// When the last producer finished or a message last came for the first time.
     pub last_advance: Nanos,
+    /// When the last of the scheduled messages is due.
+    last_due: Nanos,
 }
 
 impl Books {
-    pub fn new(run: u32, size: usize, filtered: bool) -> Self {
+    pub fn new(run: u32, size: usize, filtered: bool, timetable: Option<Timetable>) -> Self {
         Self {
             run,
             filtered,
+            timetable,
             bodies: Bodies::new(size),
             queues: Vec::new(),
             next_queue: 0,
             sends: Meter::default(),
+            appearances: Meter::default(),
             deliveries: Meter::default(),
             passed_over: 0,
             answers: Meter::default(),
             false_hits: 0,
             refusals: BTreeMap::new(),
             unsent: 0,
+            scheduled_too_late: 0,
+            check_backs: 0,
             producers_at_work: 0,
+            is_watched: false,
+            cut_short_at: None,
             last_advance: 0,
+            last_due: 0,
         }
+    }
+
+    /// Measures the sends of `period`, and what becomes of them.
+    pub fn measure_sends(&mut self, period: Range<Nanos>) {
+        let due = |sent_at| self.timetable.map_or(sent_at, |timetable| timetable.earliest(sent_at));
+        self.appearances.period = due(period.start)..due(period.end);
+        self.deliveries.period = self.appearances.period.clone();
+        self.sends.period = period;
+    }
+
+    pub fn cut_short(&mut self, now: Nanos) {
+        self.cut_short_at = Some(now);
+        for Meter { period, .. } in [&mut self.sends, &mut self.appearances, &mut self.deliveries] {
+            period.end = now.clamp(period.start, period.end);
+        }
+    }
+
+    /// Whether the queues may still get more than is known of them.
+    pub fn is_growing(&self) -> bool {
+        self.producers_at_work > 0 || self.is_watched
     }
 
     /// Gives a send the next queue in turn.
@@ -114,6 +155,20 @@ impl Books {
             ledger.acknowledge(stamp, offset, is_wanted(self.filtered, stamp));
         }
         self.sends.record(now, send.first.due, send.messages);
+        if let Some(timetable) = &self.timetable {
+            let due = timetable.time(send.first);
+            self.scheduled_too_late += u64::from(due < now);
+            self.last_due = self.last_due.max(due);
+        }
+    }
+
+    /// Notes the offset at which a queue was seen to end.
+    pub fn observe(&mut self, now: Nanos, queue: usize, end: u64) {
+        let is_early = self.timetable.is_some_and(|timetable| now < timetable.earliest(0));
+        if let appeared @ 1.. = self.queues[queue].ledger.show(end, is_early) {
+            self.appearances.record(now, now, appeared as u32);
+            self.last_advance = now;
+        }
     }
 
     /// Notes that the broker did not store a send.
@@ -156,8 +211,11 @@ impl Books {
 
     #[inline]
     pub fn count(&mut self, now: Nanos, Receipt { queue, stamp, offset }: Receipt) {
-        if self.queues[queue].ledger.deliver(stamp.sequence, offset) {
-            self.deliveries.record(now, stamp.due, 1);
+        let ledger = &mut self.queues[queue].ledger;
+        if ledger.deliver(stamp.sequence, offset) {
+            let due = self.timetable.as_ref().map_or(stamp.due, |timetable| timetable.time(stamp));
+            ledger.faults.early += u64::from(now < due);
+            self.deliveries.record(now, due, 1);
             self.last_advance = now;
         }
     }
@@ -174,7 +232,7 @@ impl Books {
     /// Whether what is missing has been waited for long enough to be called lost. That is twice the
     /// timeout, so that a broker that has gone silent is reported as that.
     pub fn is_overdue(&self, now: Nanos, timeout: Duration) -> bool {
-        now > self.last_advance + 2 * nanos(timeout)
+        now > self.last_advance.max(self.last_due) + 2 * nanos(timeout)
     }
 }
 
@@ -186,11 +244,17 @@ fn is_wanted(filtered: bool, stamp: Stamp) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::ledger::Faults;
+    use crate::bench::ledger::{Evidence, Faults};
 
     fn books(filtered: bool) -> Books {
-        let mut books = Books::new(7, 64, filtered);
-        books.queues.push(Queue { number: 3, topic: 0, id: 3, first_offset: 0, ledger: Ledger::new(0) });
+        let mut books = Books::new(7, 64, filtered, None);
+        books.queues.push(Queue {
+            number: 3,
+            topic: 0,
+            id: 3,
+            first_offset: 0,
+            ledger: Ledger::new(0, false),
+        });
         books
     }
 
@@ -203,7 +267,7 @@ mod tests {
         books.bodies.write(send.first, &mut body);
         change(&books.bodies, send.first, &mut key, &mut body);
         books.deliver(2, 0, Delivery { offset: 0, key: &key, body: &body });
-        books.queues[0].ledger.verdict(true)
+        books.queues[0].ledger.verdict(Evidence::Deliveries)
     }
 
     fn faults_with_another(other: fn(Stamp) -> Stamp) -> Faults {
@@ -225,7 +289,7 @@ mod tests {
                 books.bodies.write(stamp, &mut body);
                 books.deliver(2, 0, Delivery { offset: sequence, key: &stamp.key(), body: &body });
             }
-            books.queues[0].ledger.verdict(true)
+            books.queues[0].ledger.verdict(Evidence::Deliveries)
         };
         assert_eq!(faults(&[0, 100]), Faults::default());
         assert_eq!(faults(&[0, 99]), Faults { lost: 1, unwanted: 1, ..Faults::default() });

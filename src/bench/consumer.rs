@@ -60,10 +60,10 @@ impl<'a> Consumer<'a> {
         if let Some(end) = self.idle_until {
             return now >= end;
         }
-        if books.producers_at_work > 0 {
+        if books.is_growing() {
             return false;
         }
-        let is_at_end = |cursor: &&Cursor| cursor.offset >= books.queues[cursor.queue].ledger.end_offset();
+        let is_at_end = |cursor: &&Cursor| books.queues[cursor.queue].ledger.ends_by(cursor.offset);
         self.finished += self.cursors[self.finished..].iter().take_while(is_at_end).count();
         self.finished == self.cursors.len() || books.is_overdue(now, self.plan.timeout)
     }

@@ -4,13 +4,16 @@ use memchr::memmem;
 
 use super::filter::{self, Filter, MARK_PROPERTY, TAG_PREFIX};
 use super::payload::{KEY_LEN, Stamp};
+use super::plan::{Plan, Sending};
 use crate::remoting::codec::batch::Item;
+use crate::runtime::Millis;
 use crate::store::properties::{self, KEYS, Properties, TAGS, UNIQUE_KEY};
 
 /// Followed by a message's unique key, this is its business key.
 const BUSINESS_PREFIX: &str = "order-";
 const BLANK_KEY: [u8; KEY_LEN] = [b'?'; KEY_LEN];
 const BLANK_MARK: &str = "###";
+const BLANK_TIME: [u8; 13] = [b'@'; 13];
 
 pub fn business_key(stamp: Stamp) -> Vec<u8> {
     [BUSINESS_PREFIX.as_bytes(), &stamp.key()].concat()
@@ -37,6 +40,20 @@ pub fn of_message(keys: bool, filter: Option<Filter>) -> Vec<u8> {
     bytes
 }
 
+/// The properties of a message that is sent by itself.
+pub fn of_single(plan: &Plan, run: u32) -> Vec<u8> {
+    let mut bytes = of_message(plan.keys, plan.filter());
+    match plan.sending {
+        Sending::Plain => {}
+        Sending::Scheduled(_) => properties::push(&mut bytes, "TIMER_DELIVER_MS", BLANK_TIME),
+        Sending::Transactions => {
+            properties::push(&mut bytes, "TRAN_MSG", "true");
+            properties::push(&mut bytes, "PGROUP", plan.producer_group(run));
+        }
+    }
+    bytes
+}
+
 /// The bytes that a message takes in a batch besides its body.
 pub fn batch_overhead(keys: bool, filter: Option<Filter>) -> usize {
     Item { user_flag: 0, body: &[], properties: Properties(&of_message(keys, filter)) }.encoded_len()
@@ -46,6 +63,7 @@ pub fn batch_overhead(keys: bool, filter: Option<Filter>) -> usize {
 pub struct Blanks {
     keys: Vec<usize>,
     mark: Option<usize>,
+    time: Option<usize>,
 }
 
 impl Blanks {
@@ -53,6 +71,17 @@ impl Blanks {
         Self {
             keys: memmem::find_iter(bytes, &BLANK_KEY).collect(),
             mark: memmem::find(bytes, BLANK_MARK.as_bytes()),
+            time: memmem::find(bytes, &BLANK_TIME),
+        }
+    }
+
+    #[inline]
+    pub fn fill_time(&self, time: Millis, bytes: &mut [u8]) {
+        if let Some(at) = self.time {
+            // The extra digit in front keeps leading zeros.
+            let mut digits = itoa::Buffer::new();
+            let digits = digits.format(10u64.pow(BLANK_TIME.len() as u32) + time).as_bytes();
+            bytes[at..][..BLANK_TIME.len()].copy_from_slice(&digits[1..]);
         }
     }
 

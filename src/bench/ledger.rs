@@ -1,5 +1,7 @@
 //! Holds what a queue delivers against what it acknowledged, without remembering any message.
 
+use std::ops::Range;
+
 use derive_more::{Add, Sum};
 use serde::Serialize;
 
@@ -18,6 +20,8 @@ pub struct Faults {
     pub damaged: u64,
     /// Delivered although the filter does not match it.
     pub unwanted: u64,
+    /// Delivered, or seen in its queue, before it was due.
+    pub early: u64,
     /// Acknowledged with an offset that another message has.
     pub reused_offsets: u64,
     /// Queues that lost nothing, but delivered messages at other offsets than were acknowledged.
@@ -30,9 +34,22 @@ impl Faults {
     }
 }
 
+/// The most that a run has learnt of a queue.
+#[derive(Clone, Copy)]
+pub enum Evidence {
+    Acknowledgements,
+    Length,
+    Deliveries,
+}
+
 /// The account of one queue. A delivery may come before its acknowledgement.
 #[derive(Debug)]
 pub struct Ledger {
+    /// Whether messages get their offsets later, so that those in acknowledgements mean nothing.
+    is_deferred: bool,
+    /// The offsets that deferred messages have been seen to fill.
+    shown: Range<u64>,
+    shown_early: u64,
     next_sequence: u64,
     /// Acknowledged, and wanted by the consumers.
     owed: u64,
@@ -50,8 +67,11 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(first_offset: u64) -> Self {
+    pub fn new(first_offset: u64, is_deferred: bool) -> Self {
         Self {
+            is_deferred,
+            shown: first_offset..first_offset,
+            shown_early: 0,
             next_sequence: 0,
             owed: 0,
             acknowledged_offsets: Seen::starting_at(first_offset),
@@ -75,7 +95,10 @@ impl Ledger {
     pub fn acknowledge(&mut self, stamp: Stamp, offset: u64, is_wanted: bool) {
         if is_wanted {
             self.owed += 1;
-            self.balance = self.balance.wrapping_add(fingerprint(stamp.sequence, offset));
+            self.balance = self.balance.wrapping_add(self.fingerprint(stamp.sequence, offset));
+        }
+        if self.is_deferred {
+            return;
         }
         self.faults.reused_offsets += u64::from(!self.acknowledged_offsets.insert(offset));
         if let Some((last, last_offset)) = self.last_acknowledged.replace((stamp, offset)) {
@@ -94,7 +117,7 @@ impl Ledger {
         let is_first = self.settle(sequence);
         if is_first {
             self.delivered += 1;
-            self.balance = self.balance.wrapping_sub(fingerprint(sequence, offset));
+            self.balance = self.balance.wrapping_sub(self.fingerprint(sequence, offset));
             self.faults.reordered += u64::from(offset < self.next_offset);
             self.next_offset = self.next_offset.max(offset.saturating_add(1));
         }
@@ -118,9 +141,39 @@ impl Ledger {
         is_first
     }
 
-    /// One past the highest acknowledged offset.
+    /// Notes where the queue ends, and returns how many more of the run's messages that accounts for.
+    pub fn show(&mut self, end: u64, is_early: bool) -> u64 {
+        let before = self.shown_count().min(self.next_sequence);
+        self.shown.end = self.shown.end.max(end);
+        if is_early {
+            self.shown_early = self.shown_count();
+        }
+        self.shown_count().min(self.next_sequence) - before
+    }
+
+    fn shown_count(&self) -> u64 {
+        self.shown.end - self.shown.start
+    }
+
+    /// How many deferred messages are acknowledged and have not been seen in the queue.
+    pub fn unshown(&self) -> u64 {
+        self.owed.saturating_sub(self.shown_count())
+    }
+
+    /// One past the highest offset that is known to be the run's.
     pub fn end_offset(&self) -> u64 {
-        self.acknowledged_offsets.end()
+        self.acknowledged_offsets.end().max(self.shown.end)
+    }
+
+    /// Whether a consumer that has come to `offset` has nothing more to expect.
+    pub fn ends_by(&self, offset: u64) -> bool {
+        // A deferred message may lie beyond the end that was seen, if a copy of another took its place.
+        offset >= self.end_offset() && !(self.is_deferred && self.delivered + self.faults.damaged < self.owed)
+    }
+
+    #[inline]
+    fn fingerprint(&self, sequence: u64, offset: u64) -> u64 {
+        mix(mix(!sequence) ^ if self.is_deferred { 0 } else { offset })
     }
 
     /// At least this many sends were stored before one that their connection sent earlier.
@@ -129,29 +182,35 @@ impl Ledger {
         self.stored_out_of_order
     }
 
-    /// The verdict, once every send is answered and, if `consumed`, the queue is read to its end.
-    pub fn verdict(&self, consumed: bool) -> Faults {
-        if !consumed {
-            return self.faults;
+    /// The verdict, once every send is answered and the `evidence` is complete.
+    pub fn verdict(&self, evidence: Evidence) -> Faults {
+        match evidence {
+            Evidence::Acknowledgements => self.faults,
+            Evidence::Length => Faults {
+                lost: self.unshown(),
+                duplicated: self.shown_count().saturating_sub(self.owed),
+                ..self.faults
+            },
+            Evidence::Deliveries => self.verdict_on_deliveries(),
         }
+    }
+
+    fn verdict_on_deliveries(&self) -> Faults {
         let undelivered = self.owed.saturating_sub(self.delivered);
         Faults {
             lost: undelivered.saturating_sub(self.faults.damaged),
+            early: self.faults.early.max(self.shown_early),
             mismatched_queues: u64::from(undelivered == 0 && self.balance != 0),
             ..self.faults
         }
     }
 }
 
-#[inline]
-fn fingerprint(sequence: u64, offset: u64) -> u64 {
-    mix(mix(!sequence) ^ offset)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use Event::*;
+    use Evidence::*;
 
     /// With sequence and offset. The queue starts at offset 10.
     #[derive(Clone, Copy)]
@@ -160,6 +219,7 @@ mod tests {
         Delivered(u64, u64),
         Refused(u64),
         Damaged,
+        EndsAt(u64),
     }
 
     const NONE: Faults = Faults {
@@ -168,13 +228,17 @@ mod tests {
         reordered: 0,
         damaged: 0,
         unwanted: 0,
+        early: 0,
         reused_offsets: 0,
         mismatched_queues: 0,
     };
     const TWO_SENT: [Event; 2] = [Acknowledged(0, 10), Acknowledged(1, 11)];
 
     fn after(events: &[Event]) -> Ledger {
-        let mut ledger = Ledger::new(10);
+        apply(Ledger::new(10, false), events)
+    }
+
+    fn apply(mut ledger: Ledger, events: &[Event]) -> Ledger {
         for &event in events {
             match event {
                 Acknowledged(sequence, offset) => {
@@ -183,6 +247,7 @@ mod tests {
                 Delivered(sequence, offset) => drop(ledger.deliver(sequence, offset)),
                 Refused(sequence) => ledger.refuse(sequence),
                 Damaged => ledger.faults.damaged += 1,
+                EndsAt(offset) => drop(ledger.show(offset, false)),
             }
         }
         ledger
@@ -205,16 +270,36 @@ mod tests {
             ),
         ];
         for (case, (events, faults)) in cases.into_iter().enumerate() {
-            assert_eq!(after(&[&TWO_SENT, events].concat()).verdict(true), faults, "case {case}");
-            assert_eq!(after(&[events, &TWO_SENT].concat()).verdict(true), faults, "case {case}, acks last");
+            assert_eq!(after(&[&TWO_SENT, events].concat()).verdict(Deliveries), faults, "case {case}");
+            assert_eq!(
+                after(&[events, &TWO_SENT].concat()).verdict(Deliveries),
+                faults,
+                "case {case}, acks last"
+            );
         }
     }
 
     #[test]
     fn without_consumers_only_offsets_are_judged() {
-        assert_eq!(after(&TWO_SENT).verdict(false), NONE);
+        assert_eq!(after(&TWO_SENT).verdict(Acknowledgements), NONE);
         let reused = [Acknowledged(0, 9), Acknowledged(1, 10), Acknowledged(2, 10)];
-        assert_eq!(after(&reused).verdict(false), Faults { reused_offsets: 2, ..NONE });
+        assert_eq!(after(&reused).verdict(Acknowledgements), Faults { reused_offsets: 2, ..NONE });
+    }
+
+    #[test]
+    fn deferred_messages_are_judged_by_what_appears_and_not_by_the_offsets_in_their_acknowledgements() {
+        let cases: [(&[Event], Evidence, Faults); 6] = [
+            (&[Delivered(1, 10), Delivered(0, 11)], Deliveries, NONE),
+            (&[Delivered(1, 10), Delivered(1, 11)], Deliveries, Faults { duplicated: 1, lost: 1, ..NONE }),
+            (&[EndsAt(12)], Length, NONE),
+            (&[EndsAt(11)], Length, Faults { lost: 1, ..NONE }),
+            (&[EndsAt(13)], Length, Faults { duplicated: 1, ..NONE }),
+            (&[], Acknowledgements, NONE),
+        ];
+        for (case, (events, evidence, faults)) in cases.into_iter().enumerate() {
+            let events = [&[Acknowledged(0, 0), Acknowledged(1, 0)], events].concat();
+            assert_eq!(apply(Ledger::new(10, true), &events).verdict(evidence), faults, "case {case}");
+        }
     }
 
     #[test]
@@ -226,6 +311,6 @@ mod tests {
             Delivered(2, 10),
             Delivered(0, 11),
         ]);
-        assert_eq!((ledger.verdict(true), ledger.stored_out_of_order()), (NONE, 1));
+        assert_eq!((ledger.verdict(Deliveries), ledger.stored_out_of_order()), (NONE, 1));
     }
 }

@@ -1,4 +1,4 @@
-//! Membership of a consumer group, which pops and filtered pulls have.
+//! Membership of a group, which pops, filtered pulls and transactions need.
 
 use serde_json::json;
 
@@ -15,9 +15,8 @@ use crate::remoting::codec::{Encoding, Frame, FrameWriter, Head};
 pub const SUBSCRIPTION_VERSION: u64 = 1;
 const HEARTBEAT_EVERY: Nanos = 30_000_000_000;
 
-pub async fn join(plan: &Plan, group: &str, number: u32, client: &mut Client) -> Result<(), Error> {
-    let reply =
-        client.call(request::HEARTBEAT, |frame| frame.finish(&heartbeat(plan, group, number))).await?;
+pub async fn join(heartbeat: &[u8], client: &mut Client) -> Result<(), Error> {
+    let reply = client.call(request::HEARTBEAT, |frame| frame.finish(heartbeat)).await?;
     successful(&reply).map(drop).map_err(|problem| client.error(problem))
 }
 
@@ -29,9 +28,9 @@ pub struct Member<R> {
 }
 
 impl<R> Member<R> {
-    /// For a consumer that has just joined.
-    pub fn new(role: R, plan: &Plan, group: &str, number: u32, now: Nanos) -> Self {
-        Self { role, heartbeat: heartbeat(plan, group, number), next_beat: now + HEARTBEAT_EVERY }
+    /// For a client that has just joined.
+    pub fn new(role: R, heartbeat: Vec<u8>, now: Nanos) -> Self {
+        Self { role, heartbeat, next_beat: now + HEARTBEAT_EVERY }
     }
 }
 
@@ -56,8 +55,14 @@ impl<R: Role> Role for Member<R> {
     }
 }
 
+/// The body of the heartbeat of the run's producer with this `number`.
+pub fn producer_heartbeat(group: &str, number: u32) -> Vec<u8> {
+    let (client, producer) = (format!("{group}@producer-{number}"), json!({"groupName": group}));
+    json!({"clientID": client, "producerDataSet": [producer], "consumerDataSet": []}).to_string().into_bytes()
+}
+
 /// The body of the heartbeat of the run's consumer with this `number`.
-fn heartbeat(plan: &Plan, group: &str, number: u32) -> Vec<u8> {
+pub fn consumer_heartbeat(plan: &Plan, group: &str, number: u32) -> Vec<u8> {
     let filter = plan.filter();
     let tags: &[&str] = if filter == Some(Filter::Tag) { &[Filter::Tag.expression()] } else { &[] };
     let codes: Vec<_> = tags.iter().copied().map(java_hash).collect();

@@ -5,6 +5,7 @@
 //! and replies into entries. A new workload is a new role: timing, checks and reports stay as they are.
 
 mod books;
+mod commits;
 mod consumer;
 mod filter;
 mod labels;
@@ -26,8 +27,12 @@ mod send_frames;
 mod setup;
 mod skim;
 mod stage;
+mod timetable;
+mod watcher;
 
+use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, RecvTimeoutError};
 
 use anyhow::Context;
@@ -36,32 +41,50 @@ use books::Books;
 pub use filter::Filter;
 pub use labels::batch_overhead;
 pub use payload::STAMP_LEN;
-pub use plan::{Extent, Plan, Reading, Timing};
+pub use plan::{Extent, Plan, Reading, Sending, Timing};
 pub use popper::MAX_POP_BATCH;
-use progress::{Progress, REFRESH};
+use progress::{Gauge, Progress, REFRESH};
 pub use report::Report;
 use stage::{Part, Stage};
+use timetable::Timetable;
+pub use timetable::{Due, Timer};
 
 use crate::runtime::{Host, Machine, cores};
 
+/// How the user steers a run that has begun.
+pub struct Controls {
+    /// Once it is set, no more sends come due.
+    pub interrupted: Arc<AtomicBool>,
+    /// Called when a backlog is complete. The broker may be restarted before it returns.
+    pub before_reading: fn() -> io::Result<()>,
+}
+
 /// An error means that the run could not be finished. Faults of delivery are in the report.
-pub fn run(plan: Plan) -> anyhow::Result<Report> {
+pub fn run(plan: Plan, controls: Controls) -> anyhow::Result<Report> {
     let plan = Arc::new(plan);
     let (cpus, for_setup) = (plan.usable_cpus(), plan.clone());
     let (broker, queues) =
         cores::start(cpus[0], async move || setup::prepare(&for_setup).await)?.join()??;
 
     let run = Machine.random() as u32;
+    let timetable = match plan.sending {
+        Sending::Scheduled(timer) => Some(Timetable::new(timer)),
+        Sending::Plain | Sending::Transactions => None,
+    };
     let mut books: Vec<_> =
-        cpus.iter().map(|_| Books::new(run, plan.size, plan.filter().is_some())).collect();
+        cpus.iter().map(|_| Books::new(run, plan.size, plan.filter().is_some(), timetable)).collect();
     for queue in queues {
         books[queue.number as usize % cpus.len()].queues.push(queue);
     }
-    let part = |core| Part { plan: plan.clone(), broker: broker.clone(), core, gauge: Arc::default() };
+    let gauge = || Arc::new(Gauge::new(controls.interrupted.clone()));
+    let part = |core| Part { plan: plan.clone(), broker: broker.clone(), core, gauge: gauge() };
     let parts: Vec<_> = (0..cpus.len()).map(part).collect();
 
     let mut progress = Progress::new(plan.extent);
-    for stage in Stage::all_of(&plan) {
+    for (place, stage) in Stage::all_of(&plan).into_iter().enumerate() {
+        if place > 0 {
+            progress.suspend(controls.before_reading)?;
+        }
         books = perform(stage, &parts, books, &mut progress).context("the run broke off")?;
     }
     Ok(Report::new(&plan, &broker, books))

@@ -3,16 +3,18 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytesize::ByteSize;
+use humantime::{format_duration, format_rfc3339_millis};
 use indicatif::HumanCount;
 
 use super::filter::Filter;
 use super::schedule::{Nanos, nanos};
+use super::timetable::{Due, Timer};
 
-/// The producer group, and that of consumers who leave nothing with the broker.
-pub const GROUP: &str = "pintle-bench";
+/// The group of clients who leave nothing with the broker.
+const GROUP: &str = "pintle-bench";
 /// How long a push consumer lets a pull wait.
 const PUSH_CONSUMER_WAIT: Duration = Duration::from_secs(15);
 
@@ -47,6 +49,22 @@ pub enum Extent {
     Idle(Timing),
 }
 
+/// What producers send.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sending {
+    Plain,
+    Scheduled(Timer),
+    /// A half message, and its commit as soon as that is acknowledged.
+    Transactions,
+}
+
+impl Sending {
+    /// Whether a message gets its offset only after its acknowledgement.
+    pub fn is_deferred(self) -> bool {
+        self != Self::Plain
+    }
+}
+
 /// How consumers get their messages.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reading {
@@ -59,6 +77,8 @@ pub enum Reading {
 pub struct Plan {
     pub name_server: SocketAddr,
     pub topics: Vec<String>,
+    /// Changes to each topic's attributes, such as `+key=value`.
+    pub attributes: String,
     /// In each topic.
     pub queues: u32,
     /// The bytes of a body.
@@ -67,6 +87,7 @@ pub struct Plan {
     pub batch: u32,
     /// Whether each message has a business key.
     pub keys: bool,
+    pub sending: Sending,
     pub connections: u32,
     /// The sends in flight on each connection.
     pub window: u32,
@@ -96,7 +117,21 @@ impl Plan {
 
     /// A group whose subscription or progress the broker keeps serves one run only.
     pub fn consumer_group(&self, run: u32) -> String {
-        if self.reading == Reading::Pull { GROUP.into() } else { format!("{GROUP}-{run:08x}") }
+        if self.reading == Reading::Pull { GROUP.into() } else { group_of(run) }
+    }
+
+    /// A run must not be asked about the transactions of another.
+    pub fn producer_group(&self, run: u32) -> String {
+        if self.sending == Sending::Transactions { group_of(run) } else { GROUP.into() }
+    }
+
+    /// Whether the run waits for deferred messages to appear. Timers that no one reads are left pending.
+    pub fn watches_queues(&self) -> bool {
+        match self.sending {
+            Sending::Plain => false,
+            Sending::Scheduled(_) => self.consumers > 0,
+            Sending::Transactions => true,
+        }
     }
 
     /// Whether every message that consumers want must reach one.
@@ -119,6 +154,27 @@ impl Plan {
     }
 }
 
+fn group_of(run: u32) -> String {
+    format!("{GROUP}-{run:08x}")
+}
+
+impl fmt::Display for Sending {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Timer { due, spread } = match *self {
+            Self::Plain => return Ok(()),
+            Self::Transactions => return write!(out, " in transactions"),
+            Self::Scheduled(timer) => timer,
+        };
+        match due {
+            Due::After(delay) => write!(out, " due after {}", format_duration(delay))?,
+            Due::At(time) => {
+                write!(out, " due at {}", format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time)))?;
+            }
+        }
+        if spread.is_zero() { Ok(()) } else { write!(out, " or up to {} later", format_duration(spread)) }
+    }
+}
+
 impl fmt::Display for Plan {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let counted = |count: usize, noun: &str| {
@@ -129,6 +185,7 @@ impl fmt::Display for Plan {
             return write!(out, "{}, {consumers}", counted(self.total_queues(), "waiting pull"));
         }
         write!(out, "{} bodies{}", ByteSize(self.size as u64), if self.keys { " with keys" } else { "" })?;
+        write!(out, "{}", self.sending)?;
         if self.batch > 1 {
             write!(out, " in batches of {}", self.batch)?;
         }

@@ -49,7 +49,7 @@ impl<'a> Popper<'a> {
 
     fn is_done(&self, now: Nanos, books: &Books) -> bool {
         let has_all = books.deliveries.total >= books.sends.total && self.in_flight.len() == self.pops;
-        books.producers_at_work == 0 && (has_all || books.is_overdue(now, self.plan.timeout))
+        !books.is_growing() && (has_all || books.is_overdue(now, self.plan.timeout))
     }
 
     fn write_pop(&mut self, out: &mut Vec<u8>) {

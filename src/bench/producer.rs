@@ -5,12 +5,13 @@ use std::ops::RangeInclusive;
 use slab::Slab;
 
 use super::books::{Books, Pending};
-use super::plan::Plan;
+use super::commits::Commits;
+use super::plan::{Plan, Sending};
 use super::role::{Next, Role};
 use super::schedule::{Nanos, Schedule};
 use super::send_frames::{FIRST_OPAQUE, SendFrames};
 use super::skim::{self, Skimmer};
-use crate::remoting::client::{Problem, decode_reply};
+use crate::remoting::client::Problem;
 use crate::remoting::codec::Frame;
 use crate::remoting::codec::codes::response;
 use crate::runtime::{Host, Machine};
@@ -27,20 +28,26 @@ pub struct Producer<'a> {
     frames: SendFrames<'a>,
     /// A request's `opaque` follows from its key here.
     in_flight: Slab<Pending>,
+    commits: Option<Commits<'a>>,
+    has_sent_all: bool,
     opaque: Skimmer,
     offset: Skimmer,
+    id: Skimmer,
 }
 
 impl<'a> Producer<'a> {
-    pub fn new(plan: &'a Plan, broker_name: &'a str, number: u32, start: Nanos) -> Self {
+    pub fn new(plan: &'a Plan, broker_name: &'a str, run: u32, number: u32, start: Nanos) -> Self {
         Self {
             number,
             window: plan.window as usize,
             schedule: Schedule::new(plan, number, start),
-            frames: SendFrames::new(plan, broker_name),
+            frames: SendFrames::new(plan, broker_name, run),
             in_flight: Slab::new(),
+            commits: (plan.sending == Sending::Transactions).then(|| Commits::new(plan, broker_name, run)),
+            has_sent_all: false,
             opaque: Skimmer::member("opaque"),
             offset: Skimmer::field("queueOffset"),
+            id: Skimmer::field("msgId"),
         }
     }
 
@@ -64,6 +71,12 @@ impl<'a> Producer<'a> {
 
 impl Role for Producer<'_> {
     fn write(&mut self, now: Nanos, books: &mut Books, out: &mut Vec<u8>) -> Next {
+        if let Some(commits) = &mut self.commits {
+            out.append(&mut commits.unsent);
+        }
+        if let Some(end) = books.cut_short_at {
+            self.schedule.cut_short(end);
+        }
         let mut digits = itoa::Buffer::new();
         let born_at = digits.format(Machine.now());
         while self.has_room()
@@ -76,10 +89,13 @@ impl Role for Producer<'_> {
         match self.schedule.next_due(now) {
             Some(due) if due > now && self.has_room() => Next::WriteAt(due),
             None if self.in_flight.is_empty() => {
-                books.unsent += self.schedule.untaken();
-                books.producers_at_work -= 1;
-                books.last_advance = now;
-                Next::Finish
+                if !std::mem::replace(&mut self.has_sent_all, true) {
+                    books.unsent += self.schedule.untaken();
+                    books.producers_at_work -= 1;
+                    books.last_advance = now;
+                }
+                // The broker may ask about a transaction for as long as its message has not appeared.
+                if self.commits.is_some() && books.is_watched { Next::Listen } else { Next::Finish }
             }
             _ => Next::Listen,
         }
@@ -88,19 +104,26 @@ impl Role for Producer<'_> {
     #[inline]
     fn read(&mut self, now: Nanos, books: &mut Books, frame: Frame<'_>) -> Result<(), Problem> {
         if let Some((opaque, offset)) = self.skim_success(&frame) {
-            books.acknowledge(now, self.answered(opaque)?, offset);
-        } else if let Some(reply) = decode_reply(frame)? {
-            let (code, send) = (reply.head.code, self.answered(reply.head.opaque)?);
-            if code != response::SUCCESS {
-                books.count_refusal(code, &reply.remark());
-            }
-            if code == response::SUCCESS || STORED_WITH_WARNING.contains(&code) {
-                books.acknowledge(now, send, reply.number("queueOffset")?);
-            } else {
-                books.refuse(send);
-            }
+            let send = self.answered(opaque)?;
+            books.acknowledge(now, send, offset);
+            let id = || self.id.text(frame.header_and_body().0);
+            return self.commits.as_mut().map_or(Ok(()), |commits| commits.commit(send.first, offset, id()));
         }
-        Ok(())
+        let reply = frame.decode()?;
+        if !reply.head.is_reply() {
+            return self.commits.as_mut().map_or(Ok(()), |commits| commits.answer(books, &reply));
+        }
+        let (code, send) = (reply.head.code, self.answered(reply.head.opaque)?);
+        if code != response::SUCCESS {
+            books.count_refusal(code, &reply.remark());
+        }
+        if code != response::SUCCESS && !STORED_WITH_WARNING.contains(&code) {
+            books.refuse(send);
+            return Ok(());
+        }
+        let (offset, id) = (reply.number("queueOffset")?, reply.field("msgId"));
+        books.acknowledge(now, send, offset);
+        self.commits.as_mut().map_or(Ok(()), |commits| commits.commit(send.first, offset, id))
     }
 
     fn awaits_reply(&self) -> bool {

@@ -19,9 +19,19 @@ pub struct Gauge {
     sent: AtomicU64,
     delivered: AtomicU64,
     abandoned: AtomicBool,
+    interrupted: Arc<AtomicBool>,
 }
 
 impl Gauge {
+    pub fn new(interrupted: Arc<AtomicBool>) -> Self {
+        Self { interrupted, ..Self::default() }
+    }
+
+    /// Whether the user wants the sending to end now.
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Relaxed)
+    }
+
     pub fn show(&self, books: &Books) {
         self.sent.store(books.sends.total, Relaxed);
         self.delivered.store(books.deliveries.total, Relaxed);
@@ -55,6 +65,11 @@ impl Progress {
         let style = ProgressStyle::with_template("{prefix:>10} {bar:24.cyan/blue} {elapsed:>3}  {wide_msg}");
         let bar = ProgressBar::new(length).with_style(style.expect("the template is valid"));
         Self { bar: bar.with_finish(ProgressFinish::AndClear), extent, last: Default::default() }
+    }
+
+    /// Keeps the line off the terminal while `action` uses it.
+    pub fn suspend<T>(&self, action: impl FnOnce() -> T) -> T {
+        self.bar.suspend(action)
     }
 
     pub fn refresh(&mut self, gauges: &[Arc<Gauge>]) {

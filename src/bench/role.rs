@@ -50,6 +50,9 @@ pub async fn play(
         } else if now - silent_since > nanos(client.timeout()) {
             return Err(client.error(Problem::Silent(client.timeout())));
         }
+        if gauge.is_interrupted() && books.borrow().cut_short_at.is_none() {
+            books.borrow_mut().cut_short(now);
+        }
         let wake_at = match role.write(now, &mut books.borrow_mut(), client.output()) {
             Next::Listen => now + TICK,
             Next::WriteAt(time) => time.min(now + TICK),

@@ -72,6 +72,17 @@ impl Schedule {
         Some(Turn { due, messages })
     }
 
+    /// Calls for no send that is due after `end`.
+    pub fn cut_short(&mut self, end: Nanos) {
+        match self.spacing {
+            Some(spacing) => {
+                self.total = self.total.min((end.saturating_sub(self.start) as f64 / spacing).ceil() as u64);
+                self.end = self.end.min(end + GRACE);
+            }
+            None => self.end = self.end.min(end),
+        }
+    }
+
     /// The sends that a fixed rate called for and that have not been taken.
     pub fn untaken(&self) -> u64 {
         self.spacing.map_or(0, |_| self.total.saturating_sub(self.next).div_ceil(self.stride))
@@ -81,7 +92,7 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::plan::{Reading, Timing};
+    use crate::bench::plan::{Reading, Sending, Timing};
 
     const SECOND: Nanos = 1_000_000_000;
     const ONE_SECOND: Extent =
@@ -92,10 +103,12 @@ mod tests {
         let plan = Plan {
             name_server: ([127, 0, 0, 1], 0).into(),
             topics: Vec::new(),
+            attributes: String::new(),
             queues: 1,
             size: 64,
             batch: 10,
             keys: false,
+            sending: Sending::Plain,
             connections: 2,
             window: 1,
             consumers: 0,
@@ -124,6 +137,13 @@ mod tests {
         let paced = || schedule(1, ONE_SECOND, Some(40));
         assert_eq!(turns(paced(), SECOND / 5), []);
         assert_eq!(turns(paced(), SECOND), [(SECOND / 4, 10), (3 * SECOND / 4, 10)]);
+    }
+
+    #[test]
+    fn a_run_that_is_cut_short_still_owes_what_was_due() {
+        let mut paced = schedule(1, ONE_SECOND, Some(40));
+        paced.cut_short(SECOND / 2);
+        assert_eq!(turns(paced, SECOND), [(SECOND / 4, 10)]);
     }
 
     #[test]

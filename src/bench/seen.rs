@@ -1,23 +1,25 @@
 //! A set of numbers that come roughly in order.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
-/// Gaps close as the sends in flight are answered, so only a faulty broker or a shared topic makes
-/// this many. The oldest is then forgotten, and its numbers count as seen.
-const MAX_GAPS: usize = 1 << 16;
+const BITS: u64 = u64::BITS as u64;
+/// Gaps close as sends are answered and timers fire, so only a faulty broker or a shared topic leaves one
+/// 67 million numbers behind. It is then forgotten, and its numbers count as seen.
+const MAX_WORDS: u64 = 1 << 20;
 
-/// Keeps only the gaps, so that its size does not depend on how many numbers it holds.
+/// Keeps a bit for each number from the first gap on, so that its size does not depend on how many it holds.
 #[derive(Debug)]
 pub struct Seen {
+    /// The number of the first bit. All below it count as seen.
+    start: u64,
     end: u64,
-    gaps: VecDeque<Range<u64>>,
+    words: VecDeque<u64>,
 }
 
 impl Seen {
     /// Numbers below `start` count as seen.
     pub fn starting_at(start: u64) -> Self {
-        Self { end: start, gaps: VecDeque::new() }
+        Self { start, end: start, words: VecDeque::new() }
     }
 
     /// One past the highest number.
@@ -28,35 +30,36 @@ impl Seen {
     /// Returns whether `number` is new.
     #[inline]
     pub fn insert(&mut self, number: u64) -> bool {
-        if number >= self.end {
-            if number > self.end {
-                self.add_gap(self.gaps.len(), self.end..number);
-            }
-            self.end = number.saturating_add(1);
-            return true;
+        if self.contains(number) {
+            return false;
         }
-        let at = self.gaps.partition_point(|gap| gap.end <= number);
-        let Some(gap) = self.gaps.get_mut(at).filter(|gap| gap.contains(&number)) else { return false };
-        let before = gap.start..number;
-        gap.start = number + 1;
-        if gap.is_empty() {
-            self.gaps.remove(at);
+        self.end = self.end.max(number.saturating_add(1));
+        if let excess @ 1.. = ((number - self.start) / BITS + 1).saturating_sub(MAX_WORDS) {
+            self.words.drain(..self.words.len().min(excess as usize));
+            self.start += excess * BITS;
         }
-        if !before.is_empty() {
-            self.add_gap(at, before);
+        let (word, bit) = self.place(number);
+        if word >= self.words.len() {
+            self.words.resize(word + 1, 0);
+        }
+        self.words[word] |= bit;
+        while self.words.pop_front_if(|word| *word == u64::MAX).is_some() {
+            self.start += BITS;
         }
         true
     }
 
+    #[inline]
     pub fn contains(&self, number: u64) -> bool {
-        number < self.end && !self.gaps.iter().any(|gap| gap.contains(&number))
+        number < self.start || {
+            let (word, bit) = self.place(number);
+            self.words.get(word).is_some_and(|word| word & bit != 0)
+        }
     }
 
-    fn add_gap(&mut self, at: usize, gap: Range<u64>) {
-        self.gaps.insert(at, gap);
-        if self.gaps.len() > MAX_GAPS {
-            self.gaps.pop_front();
-        }
+    #[inline]
+    fn place(&self, number: u64) -> (usize, u64) {
+        (((number - self.start) / BITS) as usize, 1 << ((number - self.start) % BITS))
     }
 }
 
@@ -67,20 +70,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn agrees_with_a_plain_set_and_keeps_nothing_once_full() {
+    fn agrees_with_a_plain_set_and_keeps_next_to_nothing_once_full() {
         let mut random = fastrand::Rng::with_seed(1);
         let (mut seen, mut plain) = (Seen::starting_at(10), (0..10).collect::<HashSet<_>>());
         for number in (0..5000).map(|step| step / 2 + random.u64(..40)).chain(0..2600) {
             assert_eq!(seen.contains(number), plain.contains(&number), "{number}");
             assert_eq!(seen.insert(number), plain.insert(number), "{number}");
         }
-        assert_eq!((seen.end(), seen.gaps.len()), (2600, 0));
+        assert_eq!((seen.end(), seen.words.len()), (2600, 1));
     }
 
     #[test]
-    fn gaps_are_bounded() {
+    fn its_size_is_bounded() {
         let mut seen = Seen::starting_at(0);
-        assert!((0..2 * MAX_GAPS as u64).all(|number| seen.insert(2 * number)));
-        assert_eq!(seen.gaps.len(), MAX_GAPS);
+        assert!([1, 1 << 40, u64::MAX].into_iter().all(|number| seen.insert(number)));
+        assert!(seen.contains(2) && seen.words.len() as u64 == MAX_WORDS);
     }
 }

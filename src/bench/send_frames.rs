@@ -1,9 +1,10 @@
 //! The send requests of the Java client. Headers are rendered once, and then only patched.
 
 use super::books::{Books, Pending};
+use super::commits::PREPARED;
 use super::labels::{self, Blanks, Labels};
 use super::payload::Stamp;
-use super::plan::{GROUP, Plan};
+use super::plan::{Plan, Sending};
 use super::skim::Skimmer;
 use crate::remoting::codec::batch::Item;
 use crate::remoting::codec::codes::request;
@@ -22,7 +23,7 @@ struct Template {
 impl Template {
     /// Patches the copy: a processor is slow to copy bytes that it has only just stored.
     #[inline(always)]
-    fn write(&self, values: [&[u8]; 4], stamp: Stamp, out: &mut Vec<u8>) {
+    fn write(&self, values: [&[u8]; 4], stamp: Stamp, books: &Books, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend_from_slice(&self.bytes);
         let header = &mut out[start..];
@@ -30,6 +31,9 @@ impl Template {
             header[self.places[place]..][..values[place].len()].copy_from_slice(values[place]);
         }
         self.blanks.fill(stamp, header);
+        if let Some(timetable) = &books.timetable {
+            self.blanks.fill_time(timetable.wall_time(stamp), header);
+        }
     }
 }
 
@@ -45,6 +49,7 @@ struct Shape {
 pub struct SendFrames<'a> {
     plan: &'a Plan,
     broker_name: &'a str,
+    run: u32,
     /// A run has only a few shapes.
     headers: Vec<(Shape, Template)>,
     item_labels: Labels,
@@ -52,10 +57,11 @@ pub struct SendFrames<'a> {
 }
 
 impl<'a> SendFrames<'a> {
-    pub fn new(plan: &'a Plan, broker_name: &'a str) -> Self {
+    pub fn new(plan: &'a Plan, broker_name: &'a str, run: u32) -> Self {
         Self {
             plan,
             broker_name,
+            run,
             headers: Vec::new(),
             item_labels: Labels::new(plan.keys, plan.filter()),
             item_body: Vec::new(),
@@ -75,7 +81,7 @@ impl<'a> SendFrames<'a> {
             messages: send.messages,
         };
         let values = [topic, id, born_at.as_bytes(), opaque_digits.format(opaque).as_bytes()];
-        self.header(shape).write(values, send.first, out);
+        self.header(shape).write(values, send.first, books, out);
 
         if self.plan.batch == 1 {
             return books.bodies.write(send.first, out);
@@ -104,16 +110,16 @@ impl<'a> SendFrames<'a> {
         let (code, properties, overhead) = if is_batch {
             (request::SEND_BATCH, labels::of_batch(), labels::batch_overhead(keys, filter))
         } else {
-            (request::SEND_COMPACT, labels::of_message(keys, filter), 0)
+            (request::SEND_COMPACT, labels::of_single(self.plan, self.run), 0)
         };
         let mut bytes = Vec::new();
         FrameWriter::new(&mut bytes, Head::request(Encoding::Json, code, FIRST_OPAQUE))
-            .field("a", GROUP)
+            .field("a", self.plan.producer_group(self.run))
             .field("b", "_".repeat(shape.topic_width))
             .field("c", "TBW102")
             .number("d", 4)
             .field("e", "_".repeat(shape.queue_width))
-            .number("f", 0)
+            .number("f", if self.plan.sending == Sending::Transactions { PREPARED } else { 0 })
             .field("g", "_".repeat(shape.born_at_width))
             .number("h", 0)
             .field("i", properties)

@@ -26,8 +26,9 @@ pub async fn prepare(plan: &Plan) -> anyhow::Result<(Master, Vec<Queue>)> {
     for (topic, route) in plan.topics.iter().zip(names.routes(&plan.topics).await?) {
         let queues = route.brokers.iter().find(|queues| queues.broker_name == master.name);
         let (read, write) = queues.map_or((0, 0), |queues| (queues.read_queue_nums, queues.write_queue_nums));
-        if read.min(write) < plan.queues {
-            let created = broker.create_topic(topic, plan.queues.max(read).max(write)).await;
+        if read.min(write) < plan.queues || !plan.attributes.is_empty() {
+            let created =
+                broker.create_topic(topic, plan.queues.max(read).max(write), &plan.attributes).await;
             created.with_context(|| format!("cannot create the topic {topic}"))?;
         }
     }
@@ -39,7 +40,7 @@ pub async fn prepare(plan: &Plan) -> anyhow::Result<(Master, Vec<Queue>)> {
         topic,
         id,
         first_offset,
-        ledger: Ledger::new(first_offset),
+        ledger: Ledger::new(first_offset, plan.sending.is_deferred()),
     });
     Ok((master, queues.collect()))
 }

@@ -8,14 +8,15 @@ use futures_util::{FutureExt, TryStreamExt};
 
 use super::books::Books;
 use super::consumer::Consumer;
-use super::member::{self, Member};
-use super::plan::{Extent, Plan, Reading};
+use super::member::{self, Member, consumer_heartbeat, producer_heartbeat};
+use super::plan::{Extent, Plan, Reading, Sending};
 use super::popper::Popper;
 use super::producer::Producer;
 use super::progress::Gauge;
 use super::querier::Querier;
 use super::role::{clock, play};
 use super::setup;
+use super::watcher::Watcher;
 use crate::remoting::client::{Client, Error, Master};
 
 /// Who is at work.
@@ -50,10 +51,19 @@ pub struct Part {
 impl Part {
     pub async fn perform(self, stage: Stage, mut books: Books) -> Result<Books, Error> {
         let (plan, name, gauge) = (&*self.plan, &*self.broker.name, &*self.gauge);
-        let group = plan.consumer_group(books.run);
-        let (producers, mut consumers) =
+        let run = books.run;
+        let (group, producer_group) = (plan.consumer_group(run), plan.producer_group(run));
+        let (mut producers, mut consumers) =
             (self.connect(stage.producers).await?, self.connect(stage.consumers).await?);
         self.prepare(&mut consumers, &group, &books).await?;
+        if plan.sending == Sending::Transactions {
+            for (number, client) in &mut producers {
+                member::join(&producer_heartbeat(&producer_group, *number), client).await?;
+            }
+        }
+        books.is_watched = plan.watches_queues() && !producers.is_empty();
+        let watchers =
+            self.connect(if books.is_watched { plan.usable_cpus().len() as u32 } else { 0 }).await?;
 
         let start = clock();
         let period = match plan.extent {
@@ -61,10 +71,11 @@ impl Part {
             Extent::Query(_, timing) if producers.is_empty() => timing.period(start),
             Extent::Count(_) | Extent::Drain(_) | Extent::Query(..) => start..start,
         };
-        if !producers.is_empty() {
-            books.sends.period = period.clone();
+        if producers.is_empty() {
+            (books.deliveries.period, books.answers.period) = (period.clone(), period);
+        } else {
+            books.measure_sends(period);
         }
-        (books.deliveries.period, books.answers.period) = (period.clone(), period);
         books.producers_at_work = producers.len();
         books.last_advance = start;
 
@@ -73,24 +84,32 @@ impl Part {
         for (place, (number, client)) in consumers.into_iter().enumerate() {
             let puller =
                 || Consumer::new(plan, name, &group, &books.borrow(), (place..queues).step_by(sharers));
+            let heartbeat = || consumer_heartbeat(plan, &group, number);
             roles.push(match (plan.extent, plan.reading) {
                 (Extent::Query(..), _) => {
                     play(Querier::new(plan, &books.borrow()), client, &books, gauge).boxed_local()
                 }
                 (_, Reading::Pull) => play(puller(), client, &books, gauge).boxed_local(),
                 (_, Reading::Filtered(_)) => {
-                    play(Member::new(puller(), plan, &group, number, start), client, &books, gauge)
-                        .boxed_local()
+                    play(Member::new(puller(), heartbeat(), start), client, &books, gauge).boxed_local()
                 }
                 (_, Reading::Pop) => {
                     let popper = Popper::new(plan, name, &group);
-                    play(Member::new(popper, plan, &group, number, start), client, &books, gauge)
-                        .boxed_local()
+                    play(Member::new(popper, heartbeat(), start), client, &books, gauge).boxed_local()
                 }
             });
         }
         for (number, client) in producers {
-            roles.push(play(Producer::new(plan, name, number, start), client, &books, gauge).boxed_local());
+            let producer = Producer::new(plan, name, run, number, start);
+            roles.push(if plan.sending == Sending::Transactions {
+                let heartbeat = producer_heartbeat(&producer_group, number);
+                play(Member::new(producer, heartbeat, start), client, &books, gauge).boxed_local()
+            } else {
+                play(producer, client, &books, gauge).boxed_local()
+            });
+        }
+        for (_, client) in watchers {
+            roles.push(play(Watcher::new(plan), client, &books, gauge).boxed_local());
         }
         roles.try_collect::<()>().await?;
         Ok(books.into_inner())
@@ -106,7 +125,7 @@ impl Part {
         let plan = &*self.plan;
         if plan.reading != Reading::Pull {
             for (number, client) in &mut *consumers {
-                member::join(plan, group, *number, client).await?;
+                member::join(&consumer_heartbeat(plan, group, *number), client).await?;
             }
         }
         let Some((_, client)) = consumers.first_mut() else { return Ok(()) };

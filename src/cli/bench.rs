@@ -5,19 +5,23 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use clap::{Args, value_parser};
+use clap::{ArgGroup, Args, value_parser};
+use signal_hook::consts::SIGINT;
 
 use crate::bench::{
-    self, Extent, Filter, MAX_POP_BATCH, Plan, Reading, Report, STAMP_LEN, Timing, reply_only,
+    self, Controls, Due, Extent, Filter, MAX_POP_BATCH, Plan, Reading, Report, STAMP_LEN, Sending, Timer,
+    Timing, reply_only,
 };
 use crate::remoting::client::resolve;
 use crate::runtime::cores::{self, Cpus};
 use crate::runtime::net::Port;
-use crate::runtime::preflight;
+use crate::runtime::{Millis, preflight};
 use crate::store::message::MAX_BODY;
 
 const MAX_QUEUES: i64 = 1 << 20;
@@ -25,8 +29,11 @@ const MAX_CONNECTIONS: i64 = 10_000;
 const MAX_WINDOW: i64 = 1 << 16;
 const MAX_MESSAGES: u64 = 1 << 48;
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+/// The options that go with neither timers nor transactions.
+const NOT_DEFERRED: [&str; 4] = ["batch", "filter", "query", "idle"];
 
 #[derive(Args, Debug)]
+#[command(group(ArgGroup::new("timer").conflicts_with_all(NOT_DEFERRED).conflicts_with("transactions")))]
 pub struct BenchArgs {
     /// The name server, whose first broker takes the load
     #[arg(short, long, value_name = "HOST:PORT", default_value = "127.0.0.1:9876", value_parser = resolve)]
@@ -37,6 +44,9 @@ pub struct BenchArgs {
     /// How many topics; several are named NAME-0, NAME-1 and so on
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_QUEUES))]
     topics: u32,
+    /// Attributes to give each topic, such as +dedup.window=10m
+    #[arg(long, value_name = "LIST")]
+    attributes: Option<String>,
     /// Queues in each topic
     #[arg(short, long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u32).range(1..=MAX_QUEUES))]
     queues: u32,
@@ -49,6 +59,18 @@ pub struct BenchArgs {
     /// Give each message a business key of its own
     #[arg(long)]
     keys: bool,
+    /// Schedule each message for this long after its send; without consumers, the run does not wait
+    #[arg(long, value_name = "TIME", group = "timer", value_parser = time)]
+    delay: Option<Duration>,
+    /// Schedule all messages for one moment: a time from now, or one such as 2030-01-31T12:00:00Z
+    #[arg(long, value_name = "WHEN", group = "timer", value_parser = moment)]
+    deliver_at: Option<Millis>,
+    /// Make each scheduled message due later by a random part of this time
+    #[arg(long, value_name = "TIME", requires = "timer", value_parser = time)]
+    spread: Option<Duration>,
+    /// Send half messages and commit each; a transaction counts when its queue shows it
+    #[arg(long, conflicts_with_all = NOT_DEFERRED)]
+    transactions: bool,
     /// Connections that send
     #[arg(short, long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..=MAX_CONNECTIONS))]
     connections: u32,
@@ -70,7 +92,7 @@ pub struct BenchArgs {
     /// Send this many messages a second, and count latency from when each was due
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_MESSAGES))]
     rate: Option<u64>,
-    /// How long to measure
+    /// How long to measure; Ctrl-C ends the sending sooner
     #[arg(short, long, value_name = "TIME", default_value = "10s", value_parser = positive_time)]
     duration: Duration,
     /// How long to run before measuring
@@ -84,6 +106,9 @@ pub struct BenchArgs {
     #[arg(long, value_name = "N", conflicts_with_all = ["duration", "warm_up", "count"])]
     #[arg(value_parser = value_parser!(u64).range(1..=MAX_MESSAGES))]
     drain: Option<u64>,
+    /// Wait for Enter before the drain, so that the broker can be restarted or its cache emptied
+    #[arg(long, requires = "drain")]
+    pause: bool,
     /// Store this many messages with keys, and then time queries for random ones, one at a time
     #[arg(long, value_name = "N", conflicts_with_all = ["count", "drain", "consumers", "pop", "filter", "pull_batch", "rate"])]
     #[arg(value_parser = value_parser!(u64).range(1..=MAX_MESSAGES))]
@@ -120,9 +145,21 @@ pub fn run(args: BenchArgs) -> anyhow::Result<ExitCode> {
         cores::start(plan.usable_cpus()[0], || reply_only::serve(port))?.join()??;
         return Ok(ExitCode::SUCCESS);
     }
-    let report = bench::run(plan)?;
+    let interrupted = Arc::new(AtomicBool::new(false));
+    if let Extent::Timed(_) = plan.extent {
+        // In this order, it takes a second signal to end the process.
+        signal_hook::flag::register_conditional_default(SIGINT, interrupted.clone())?;
+        signal_hook::flag::register(SIGINT, interrupted.clone())?;
+    }
+    let before_reading = if args.pause { await_enter } else { || Ok(()) };
+    let report = bench::run(plan, Controls { interrupted, before_reading })?;
     args.publish(&report)?;
     Ok(if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn await_enter() -> io::Result<()> {
+    writeln!(io::stderr(), "The backlog is stored. Press Enter to drain it.")?;
+    io::stdin().read_line(&mut String::new()).map(drop)
 }
 
 impl BenchArgs {
@@ -145,10 +182,12 @@ impl BenchArgs {
                 1 => vec![self.topic.clone()],
                 topics => (0..topics).map(|number| format!("{}-{number}", self.topic)).collect(),
             },
+            attributes: self.attributes.clone().unwrap_or_default(),
             queues: self.queues,
             size: self.size,
             batch: self.batch,
             keys,
+            sending: self.sending(),
             connections: self.connections,
             window: self.window,
             consumers: self.consumers,
@@ -162,6 +201,14 @@ impl BenchArgs {
             },
             timeout: self.timeout,
         })
+    }
+
+    fn sending(&self) -> Sending {
+        match self.delay.map(Due::After).or(self.deliver_at.map(Due::At)) {
+            Some(due) => Sending::Scheduled(Timer { due, spread: self.spread.unwrap_or_default() }),
+            None if self.transactions => Sending::Transactions,
+            None => Sending::Plain,
+        }
     }
 
     fn extent(&self) -> Extent {
@@ -221,6 +268,14 @@ fn time(text: &str) -> anyhow::Result<Duration> {
     let time = humantime::parse_duration(text)?;
     ensure!(time <= LONGEST, "it may be at most a year");
     Ok(time)
+}
+
+fn moment(text: &str) -> anyhow::Result<Millis> {
+    let now = SystemTime::now();
+    let moment = humantime::parse_rfc3339(text).or_else(|_| time(text).map(|ahead| now + ahead))?;
+    let is_near = moment.duration_since(now).is_ok_and(|ahead| ahead <= LONGEST);
+    ensure!(is_near, "it must be within the next year");
+    Ok(moment.duration_since(UNIX_EPOCH)?.as_millis() as Millis)
 }
 
 fn positive_time(text: &str) -> anyhow::Result<Duration> {

@@ -20,7 +20,7 @@ use crate::runtime::{Host, Machine};
 
 const READ_BUFFER: usize = 256 << 10;
 /// Well under the length of Apache's request queues, which refuse what does not fit.
-const MAX_PIPELINED: usize = 256;
+pub const MAX_PIPELINED: usize = 256;
 const MASTER_ID: u64 = 0;
 const READ_AND_WRITE: u32 = 6;
 
@@ -228,7 +228,8 @@ impl Client {
     }
 
     /// Asks a broker to create a topic, or to change how many queues it has.
-    pub async fn create_topic(&mut self, topic: &str, queues: u32) -> Result<(), Error> {
+    /// `attributes` are changes, such as `+key=value,-key`.
+    pub async fn create_topic(&mut self, topic: &str, queues: u32, attributes: &str) -> Result<(), Error> {
         let write = |frame: FrameWriter<'_>| {
             frame
                 .field("topic", topic)
@@ -239,6 +240,7 @@ impl Client {
                 .field("topicFilterType", "SINGLE_TAG")
                 .number("topicSysFlag", 0)
                 .field("order", "false")
+                .field("attributes", attributes)
                 .finish(&[]);
         };
         let reply = self.call(request::UPDATE_TOPIC, write).await?;

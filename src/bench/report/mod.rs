@@ -12,9 +12,9 @@ use hdrhistogram::Histogram;
 use serde::{Serialize, Serializer};
 
 use super::books::{Books, Refusals};
-use super::ledger::Faults;
+use super::ledger::{Evidence, Faults};
 use super::meter::Meter;
-use super::plan::{Extent, Plan, Reading};
+use super::plan::{Extent, Plan, Reading, Sending};
 use super::schedule::Nanos;
 use crate::remoting::client::Master;
 use crate::runtime::{Host, Machine, Millis};
@@ -28,6 +28,11 @@ pub struct Report {
     broker: SocketAddr,
     /// Absent for an idle run.
     send: Option<Flow>,
+    /// Scheduled or committed messages that the queues grew by, from when the first was due or sent.
+    visible: Option<Flow>,
+    /// Whether the latency of a delivery is its lateness.
+    #[serde(skip)]
+    is_scheduled: bool,
     /// Absent without consumers, and then delivery was not checked.
     delivery: Option<Flow>,
     /// The part of the delivery that a filter left out.
@@ -43,6 +48,8 @@ pub struct Report {
     refusals: BTreeMap<i32, Refusals>,
     stored_out_of_order: u64,
     unsent: u64,
+    scheduled_too_late: u64,
+    check_backs: u64,
 }
 
 /// Sends, deliveries or answers.
@@ -64,8 +71,13 @@ struct Latency(Histogram<u64>);
 impl Report {
     pub(super) fn new(plan: &Plan, broker: &Master, books: Vec<Books>) -> Self {
         let consumed = plan.checks_delivery();
+        let evidence = match (consumed, plan.watches_queues()) {
+            (true, _) => Evidence::Deliveries,
+            (false, true) => Evidence::Length,
+            (false, false) => Evidence::Acknowledgements,
+        };
         let ledgers = || books.iter().flat_map(|books| &books.queues).map(|queue| &queue.ledger);
-        let mut faults: Faults = ledgers().map(|ledger| ledger.verdict(consumed)).sum();
+        let mut faults: Faults = ledgers().map(|ledger| ledger.verdict(evidence)).sum();
         if plan.reading == Reading::Pop {
             // Pops in flight together promise no order.
             faults.reordered = 0;
@@ -74,13 +86,14 @@ impl Report {
         let sum = |count: fn(&Books) -> u64| books.iter().map(count).sum();
         let (unsent, passed_over, false_hits) =
             (sum(|of| of.unsent), sum(|of| of.passed_over), sum(|of| of.false_hits));
+        let (scheduled_too_late, check_backs) = (sum(|of| of.scheduled_too_late), sum(|of| of.check_backs));
         let mut refusals = BTreeMap::new();
         for (&code, more) in books.iter().flat_map(|books| &books.refusals) {
             refusals.entry(code).or_insert_with(|| Refusals { requests: 0, ..more.clone() }).requests +=
                 more.requests;
         }
-        let (sends, deliveries, answers): (_, _, Vec<_>) =
-            books.into_iter().map(|of| (of.sends, of.deliveries, of.answers)).collect();
+        let (sends, appearances, deliveries, answers): (_, _, _, Vec<_>) =
+            books.into_iter().map(|of| (of.sends, of.appearances, of.deliveries, of.answers)).collect();
         let is_drain = matches!(plan.extent, Extent::Drain(_));
         let (query, wait) = match plan.extent {
             Extent::Query(..) => (Some(Flow::new(answers, plan.size, true)), None),
@@ -91,6 +104,8 @@ impl Report {
             workload: plan.to_string(),
             broker: broker.address,
             send: wait.is_none().then(|| Flow::new(sends, plan.size, true)),
+            visible: plan.watches_queues().then(|| Flow::new(appearances, plan.size, false)),
+            is_scheduled: matches!(plan.sending, Sending::Scheduled(_)),
             delivery: consumed.then(|| Flow::new(deliveries, plan.size, !is_drain)),
             passed_over,
             query,
@@ -100,6 +115,8 @@ impl Report {
             refusals,
             stored_out_of_order,
             unsent,
+            scheduled_too_late,
+            check_backs,
         }
     }
 
@@ -112,7 +129,7 @@ impl Report {
     fn latencies(&self) -> impl Iterator<Item = (&'static str, &Latency)> {
         let flows = [
             ("send", &self.send),
-            ("end-to-end", &self.delivery),
+            (if self.is_scheduled { "lateness" } else { "end-to-end" }, &self.delivery),
             ("query", &self.query),
             ("wait", &self.wait),
         ];

@@ -29,6 +29,7 @@ impl Report {
         let delivered = if self.passed_over > 0 { "filtered" } else { "delivered" };
         let flows = [
             ("sent", &self.send),
+            (if self.is_scheduled { "fired" } else { "committed" }, &self.visible),
             (delivered, &self.delivery),
             ("queried", &self.query),
             ("pulls renewed", &self.wait),
@@ -74,6 +75,8 @@ impl Report {
         });
         let others = [
             (self.passed_over, "messages were passed over by the filter, and count towards its rate."),
+            (self.scheduled_too_late, "messages were due before their sends were acknowledged."),
+            (self.check_backs, "check-backs were answered with a commit."),
             (self.false_hits, "messages came back from a query for another key."),
             (
                 self.unsent,
@@ -89,14 +92,23 @@ impl Report {
     }
 
     fn verdict(&self) -> String {
-        let Faults { lost, duplicated, reordered, damaged, unwanted, reused_offsets, mismatched_queues } =
-            self.faults;
+        let Faults {
+            lost,
+            duplicated,
+            reordered,
+            damaged,
+            unwanted,
+            early,
+            reused_offsets,
+            mismatched_queues,
+        } = self.faults;
         let faults = [
             (lost, "lost"),
             (duplicated, "duplicated"),
             (reordered, "reordered"),
             (damaged, "damaged"),
             (unwanted, "delivered against the filter"),
+            (early, "early"),
             (reused_offsets, "acknowledged with an offset already in use"),
             (mismatched_queues, "queues delivered at other offsets than they acknowledged"),
         ];
@@ -115,6 +127,9 @@ impl Report {
                     "All {} queries found their message, once and intact.",
                     HumanCount(query.messages_with_warm_up)
                 )
+            }
+            _ if self.visible.is_some() => {
+                "Each queue grew by as many messages as were committed. No consumer checked them.".into()
             }
             (None, None) => "Delivery was not checked, as there were no consumers.".into(),
         }
