@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from .load import Figures
+from .figures import Figures
 from .servers import scratch
 
 

@@ -1,25 +1,24 @@
 """What pintle costs when it has little to do."""
 
-import json
-import socket
 import struct
 import time
 from collections.abc import Iterator
 
-from .load import Figures, bench, medians
-from .servers import HOST, Failure, Rig, Server
-from .workloads import Options
+from . import remoting
+from .figures import Figures, medians
+from .generator import Options, bench
+from .scenario import SECONDS, Row, Scenario
+from .servers import Rig, Server
 
 SETTLE_SECONDS = 1
 LONE_SENDS = 1000
 TOPIC = "compare-footprint"
-PULL = 11
 # A record's size, its offset in the queue and its position in the log.
 RECORD = struct.Struct(">i16xqq")
 
 
-def measure(rig: Rig, runs: int) -> Figures:
-    return medians(measure_once(rig) for _ in range(runs))
+def measure(rig: Rig) -> Figures:
+    return medians(measure_once(rig) for _ in range(rig.runs))
 
 
 def measure_once(rig: Rig) -> Figures:
@@ -41,8 +40,6 @@ def records(server: Server) -> Iterator[tuple[int, int]]:
     offset = 0
     while offset < LONE_SENDS:
         body = pull(server, offset)
-        if not body:
-            raise Failure(f"a pull at offset {offset} of {TOPIC} returned nothing")
         while body:
             size, found_at, position = RECORD.unpack_from(body)
             yield size, position
@@ -53,11 +50,17 @@ def pull(server: Server, offset: int) -> bytes:
     fields = {"consumerGroup": "compare", "topic": TOPIC, "queueId": 0, "queueOffset": offset}
     fields |= {"maxMsgNums": 32, "sysFlag": 4, "subscription": "*", "expressionType": "TAG", "subVersion": 0}
     fields |= {"commitOffset": 0, "suspendTimeoutMillis": 0}
-    header = json.dumps(
-        {"code": PULL, "extFields": {name: str(value) for name, value in fields.items()}}
-    ).encode()
-    with socket.create_connection((HOST, server.broker_port), timeout=10) as connection:
-        connection.sendall(struct.pack(">ii", 4 + len(header), len(header)) + header)
-        with connection.makefile("rb") as replies:
-            frame = replies.read(int.from_bytes(replies.read(4)))
-    return frame[4 + int.from_bytes(frame[1:4]) :]
+    return remoting.call(server, remoting.PULL, fields).body
+
+
+SCENARIO = Scenario(
+    "footprint",
+    measure,
+    [
+        Row("idle_megabytes", "Resident memory when idle", "{:.1f} MB", most=30),
+        Row("seconds_to_ready", "Time to ready", SECONDS, most=0.5),
+        Row(
+            "log_overhead", "Log bytes for a lone 200-byte send, over its record's size", "{:.2f}", most=1.25
+        ),
+    ],
+)

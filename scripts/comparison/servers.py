@@ -1,18 +1,21 @@
 """Starts the servers on loopback, and stops them and deletes their data afterwards."""
 
 import os
+import re
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 ROOT = Path(__file__).resolve().parents[2]
 APACHE = ROOT / "scripts/apache"
-APACHE_HEAP = "-Xms4g -Xmx4g -XX:+AlwaysPreTouch"
+APACHE_HEAP = "4g"
 HOST = "127.0.0.1"
 START_TIMEOUT = 120
 SETTLE_SECONDS = 4
@@ -22,20 +25,79 @@ class Failure(Exception):
     """Something that spoils the comparison, said for the user."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Server:
-    pid: int
+    """A process that runs inside a `with` block."""
+
+    command: Sequence[object]
+    cpu: int
+    # What it prints when it has started.
+    ready: str
     name_server_port: int
     broker_port: int
-    seconds_to_ready: float
+    data: Path | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def __enter__(self) -> Self:
+        with tempfile.NamedTemporaryFile() as log, ExitStack() as unless_ready:
+            started = time.monotonic()
+            pinned = ["taskset", "--cpu-list", str(self.cpu), *map(str, self.command)]
+            self.process = subprocess.Popen(pinned, stdout=log, stderr=log, env=os.environ | self.environment)
+            unless_ready.push(self)
+            while self.ready not in (output := Path(log.name).read_text(errors="replace")):
+                if self.process.poll() is not None or time.monotonic() > started + START_TIMEOUT:
+                    raise Failure(f"{self.command[0]} {self.command[1]} did not start:\n{output}")
+                time.sleep(0.002)
+            self.seconds_to_ready = time.monotonic() - started
+            unless_ready.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # The data is about to be deleted or recovered, so a clean stop would only take time.
+        self.process.kill()
+        self.process.wait()
+
+    def crash_and_restart(self) -> float:
+        """Gives the seconds from its death until it is ready again."""
+        self.__exit__()
+        died = time.monotonic()
+        # The kernel closes the sockets of an io_uring a little after the process is gone.
+        while not (is_free(self.name_server_port) and is_free(self.broker_port)):
+            if time.monotonic() > died + START_TIMEOUT:
+                raise Failure(f"the ports of {self.command[0]} stayed in use after it was killed")
+            time.sleep(0.002)
+        self.__enter__()
+        return time.monotonic() - died
+
+    @property
+    def proc(self) -> Path:
+        return Path(f"/proc/{self.process.pid}")
 
     def cpu_seconds(self) -> float:
-        after_name = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        user, system = after_name[11:13]
+        user, system = (self.proc / "stat").read_text().rpartition(")")[2].split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
     def resident_bytes(self) -> int:
-        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return self._counter("status", "VmRSS") * 1024
+
+    def peak_resident_bytes(self) -> int:
+        return self._counter("status", "VmHWM") * 1024
+
+    def stored_bytes(self) -> int:
+        assert self.data
+        # It fails, and still gives the total, when retention deletes a file under it.
+        usage = subprocess.run(["du", "-sB1", self.data], capture_output=True, check=False)
+        return int(usage.stdout.split()[0])
+
+    def _counter(self, file: str, name: str) -> int:
+        found = re.search(rf"^{name}:\s*(\d+)", (self.proc / file).read_text(), re.MULTILINE)
+        if not found:
+            raise Failure(f"{self.command[0]} has ended")
+        return int(found[1])
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 @contextmanager
@@ -49,31 +111,17 @@ def scratch() -> Iterator[Path]:
     time.sleep(SETTLE_SECONDS)
 
 
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError:
+        return False
+    return True
+
+
 def free_ports() -> tuple[int, int]:
     with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
         return first.getsockname()[1], second.getsockname()[1]
-
-
-@contextmanager
-def running(
-    command: Sequence[object], cpu: int, ready: str, environment: dict[str, str] | None = None
-) -> Iterator[tuple[int, float]]:
-    """Runs a server until the block ends. Gives its id, and the seconds until it printed `ready`."""
-    with tempfile.NamedTemporaryFile() as log:
-        started = time.monotonic()
-        pinned = ["taskset", "--cpu-list", str(cpu), *map(str, command)]
-        with subprocess.Popen(
-            pinned, stdout=log, stderr=log, env=os.environ | (environment or {})
-        ) as process:
-            try:
-                while ready not in (output := Path(log.name).read_text(errors="replace")):
-                    if process.poll() is not None or time.monotonic() > started + START_TIMEOUT:
-                        raise Failure(f"{command[0]} {command[1]} did not start:\n{output}")
-                    time.sleep(0.002)
-                yield process.pid, time.monotonic() - started
-            finally:
-                # The data is about to be deleted, so a clean stop would only take time.
-                process.kill()
 
 
 @dataclass(frozen=True)
@@ -81,32 +129,36 @@ class Rig:
     binary: Path
     broker_cpu: int
     load_cpu: int
+    # Of each timed run, in seconds.
+    duration: float
+    runs: int
+    # Below 1, it shrinks the data sets and the warm-ups, to try the comparison itself.
+    scale: float
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale))
 
     @contextmanager
-    def pintle(self, memory: str = "4GiB") -> Iterator[Server]:
+    def pintle(self, memory: str = "4GiB", *flags: str) -> Iterator[Server]:
         names, broker = free_ports()
         with scratch() as data:
             command = [self.binary, "serve", "--data-dir", data, "--cpus", self.broker_cpu, "--flush", "sync"]
-            command += ["--name-server-port", names, "--broker-port", broker, "--memory", memory]
-            with running(command, self.broker_cpu, "\nready\n") as (pid, seconds):
-                yield Server(pid, names, broker, seconds)
+            command += ["--name-server-port", names, "--broker-port", broker, "--memory", memory, *flags]
+            with Server(command, self.broker_cpu, "\nready\n", names, broker, data) as server:
+                yield server
 
-    @contextmanager
-    def reply_only(self) -> Iterator[Server]:
+    def reply_only(self) -> Server:
         port, _ = free_ports()
         command = [self.binary, "bench", "--reply-only", f"{HOST}:{port}"]
-        with running(command, self.broker_cpu, "\nready\n") as (pid, seconds):
-            yield Server(pid, port, port, seconds)
+        return Server(command, self.broker_cpu, "\nready\n", port, port)
 
     @contextmanager
-    def apache(self) -> Iterator[Server]:
+    def apache(self, settings: Sequence[str] = (), heap: str = APACHE_HEAP) -> Iterator[Server]:
         # This installs it, which may take longer than a start is allowed to.
         subprocess.run([APACHE, "classpath"], check=True, stdout=subprocess.DEVNULL)
         names, broker = free_ports()
-        with ExitStack() as stack:
-            data = stack.enter_context(scratch())
-            command = [APACHE, "namesrv", data / "names", f"listenPort={names}"]
-            stack.enter_context(running(command, self.load_cpu, "boot success"))
+        with scratch() as data:
+            name_server = [APACHE, "namesrv", data / "names", f"listenPort={names}"]
             command = [
                 APACHE,
                 "broker",
@@ -115,7 +167,10 @@ class Rig:
                 f"namesrvAddr={HOST}:{names}",
             ]
             # With the default wait, it refuses bursts as "broker busy".
-            command += ["flushDiskType=SYNC_FLUSH", "waitTimeMillsInSendQueue=5000"]
-            launch = running(command, self.broker_cpu, "boot success", {"JAVA_OPTS": APACHE_HEAP})
-            pid, seconds = stack.enter_context(launch)
-            yield Server(pid, names, broker, seconds)
+            command += ["flushDiskType=SYNC_FLUSH", "waitTimeMillsInSendQueue=5000", *settings]
+            java = {"JAVA_OPTS": f"-Xms{heap} -Xmx{heap} -XX:+AlwaysPreTouch -XX:+ExitOnOutOfMemoryError"}
+            with (
+                Server(name_server, self.load_cpu, "boot success", names, broker),
+                Server(command, self.broker_cpu, "boot success", names, broker, data, java) as server,
+            ):
+                yield server

@@ -2,40 +2,24 @@
 
 from collections.abc import Iterator
 
-from .load import Figures
+from .figures import Side
+from .generator import SHORTFALLS
+from .scenario import Row, Scenario
 from .workloads import WORKLOADS, Workload
-
-Side = dict[str, Figures]
 
 COLUMNS = ["Workload", "pintle", "Apache", "Ratio", "Target", "Met", "pintle CPU", "Apache CPU", "Reply-only"]
 LEGEND = """\
 Messages a second, with 1 KiB bodies, 16 queues and 4 connections of 64 in flight unless stated.
 Each broker has one core, and flushes before it acknowledges. CPU is the broker's, for each message.
 Reply-only is the same load on a server that stores nothing. A filter's rate counts the messages
-that it passes over. The ratio for keys is to pintle's own rate without them."""
-# The figure, its title, its format and the most that it may be.
-FOOTPRINT = [
-    ("idle_megabytes", "Resident memory when idle", "{:.1f} MB", 30),
-    ("seconds_to_ready", "Time to ready", "{:.2f} s", 0.5),
-    ("log_overhead", "Log bytes for a lone 200-byte send, over its record's size", "{:.2f}", 1.25),
-]
-SHORTFALLS = {
-    "refused": "requests were refused",
-    "unsent": "sends were due but never went out",
-    "false_hits": "messages came back from a query for another key",
-}
+that it passes over. "Own" is pintle's rate in the plain 1 KiB workload."""
 
 
-def render(pintle: Side, apache: Side, limits: Side) -> str:
+def render(pintle: Side, apache: Side, limits: Side, scenarios: list[Scenario]) -> str:
     parts = []
     if measured := [workload for workload in WORKLOADS if workload.name in pintle | apache]:
         rows = [row(workload, pintle, apache, limits) for workload in measured]
-        parts += [
-            markdown(COLUMNS, rows),
-            LEGEND,
-            *shortfalls("pintle", pintle),
-            *shortfalls("Apache", apache),
-        ]
+        parts += [markdown(COLUMNS, rows), LEGEND]
     if "fresh_bytes_per_second" in (disk := limits.get("disk", {})):
         parts.append(
             f"In durable pieces of 256 KiB, the disk writes {disk['fresh_bytes_per_second'] / 1e9:.2f} GB/s "
@@ -43,13 +27,24 @@ def render(pintle: Side, apache: Side, limits: Side) -> str:
             f"and {disk['bytes_per_second'] / 1e9:.2f} GB/s to blocks written before. "
             f"It makes 4 KiB durable in {disk['small_write_us']:.0f} µs."
         )
-    if footprint := pintle.get("footprint"):
-        rows = [
-            [title, form.format(footprint[name]), "≤ " + form.format(most), verdict(footprint[name] <= most)]
-            for name, title, form, most in FOOTPRINT
-        ]
-        parts.append(markdown(["Footprint", "pintle", "Target", "Met"], rows))
-    return "\n\n".join(parts)
+    if rows := [
+        scenario_row(each, scenario.name, pintle)
+        for scenario in scenarios
+        if scenario.name in pintle
+        for each in scenario.rows
+    ]:
+        parts.append(markdown(["Measurement", "pintle", "Target", "Met"], rows))
+    return "\n\n".join([*parts, *shortfalls("pintle", pintle), *shortfalls("Apache", apache)])
+
+
+def scenario_row(row: Row, scenario: str, pintle: Side) -> list[str]:
+    ours = pintle[scenario][row.figure]
+    judged = ["", ""]
+    if row.most is not None:
+        judged = ["≤ " + row.form.format(row.most), verdict(ours <= row.most)]
+    elif row.least is not None:
+        judged = ["≥ " + row.form.format(row.least), verdict(ours >= row.least)]
+    return [row.title, row.form.format(ours), *judged]
 
 
 def row(workload: Workload, pintle: Side, apache: Side, limits: Side) -> list[str]:
@@ -67,17 +62,16 @@ def row(workload: Workload, pintle: Side, apache: Side, limits: Side) -> list[st
 def judgement(workload: Workload, pintle: Side, apache: Side) -> tuple[str, str, str]:
     """The ratio, the target and whether it is met."""
     ours = pintle.get(workload.name)
-    if workload.figure == "idle CPU":
-        return "", f"< {workload.target:.0%}", verdict(ours["value"] < workload.target) if ours else ""
     other = pintle.get(workload.baseline) if workload.baseline else apache.get(workload.name)
-    target = (
-        f"{'≤' if workload.is_latency else '≥'} {workload.target:g}x{' own' if workload.baseline else ''}"
-    )
-    if not (ours and other):
-        return "", target, ""
-    times = ours["value"] / other["value"]
-    met = times <= workload.target if workload.is_latency else times >= workload.target
-    return f"{times:.3g}x", target, verdict(met)
+    times = ours["value"] / other["value"] if ours and other and other["value"] else None
+    own = " own" if workload.baseline else ""
+    ratio, target = "" if times is None else f"{times:.3g}x{own}", workload.target
+    if target is None:
+        return ratio, "", ""
+    if workload.has_ceiling:
+        return ratio, f"< {workload.show(target)}", verdict(ours["value"] < target) if ours else ""
+    met = "" if times is None else verdict(times <= target if workload.is_latency else times >= target)
+    return ratio, f"{'≤' if workload.is_latency else '≥'} {target:g}x{own}", met
 
 
 def shortfalls(broker: str, side: Side) -> Iterator[str]:

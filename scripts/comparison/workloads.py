@@ -1,15 +1,50 @@
 """What is measured, and what pintle aims for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-# The options of `pintle bench`. True stands for a flag, and None drops a default.
-Options = dict[str, int | str | None]
+from .generator import Options
 
-# These hold unless a workload says otherwise.
-DEFAULTS: Options = {"size": 1024, "queues": 16, "connections": 4, "window": 64, "consumers": 0}
+Figure = Literal[
+    "send rate",
+    "send p99",
+    "drain rate",
+    "firing rate",
+    "commit rate",
+    "lateness p99",
+    "query p99",
+    "idle CPU",
+]
+
 # Stores a backlog quickly, where only reading it is timed.
 FILL: Options = {"batch": 100, "window": 4, "consumers": 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Apache:
+    """One start of Apache, which serves all the workloads that name it."""
+
+    # On one core, its compiler needs 45 to 70 s of load, by the machine, to reach its real rate.
+    warm_up: Sequence[Options] = ()
+    settings: Sequence[str] = ()
+
+
+SHARED = Apache([{"duration": 15.0, "consumers": 1}, {"drain": 300_000, "consumers": 1}, {"duration": 50.0}])
+FOR_DEFERRED = Apache(
+    [
+        {"duration": 20.0, "transactions": True, "topic": "warm-transactions"},
+        {"duration": 25.0, "delay": 0.5, "consumers": 1, "topic": "warm-timers"},
+    ],
+    [
+        # Its finest. By default a timer is up to a second late.
+        "timerPrecisionMs=100",
+        # By default it drops the commits that it is behind with, and delivers twice those it checks back.
+        "waitTimeMillsInTransactionQueue=120000",
+        "endTransactionPoolQueueCapacity=1000000",
+        "transactionTimeOut=120000",
+    ],
+)
 
 
 @dataclass(frozen=True)
@@ -17,29 +52,41 @@ class Workload:
     name: str
     title: str
     # As a multiple of Apache's figure: the least for a rate, the most for a latency.
-    # For idle CPU it is the most, as a share of a core.
-    target: float
+    # For idle CPU and lateness it is a ceiling: a share of a core, or microseconds.
+    target: float | None
     options: Options
-    figure: Literal["send rate", "send p99", "drain rate", "query p99", "idle CPU"] = "send rate"
+    figure: Figure = "send rate"
     # Holds pintle against its own figure in this workload, instead of against Apache.
     baseline: str | None = None
     # Seconds for Apache to compile a new path, or to make a file for each queue.
     extra_warm_up: float = 0
     # Changes to the options for an untimed first run on Apache, since a drain has no warm-up.
     rehearsal: Options | None = None
-    # What it leaves behind would burden the other workloads.
-    own_apache: bool = False
+    # A workload has its own if what it leaves behind would burden others, and none if it is pintle's alone.
+    apache: Apache | None = SHARED
     # As much as Apache's heap, unless Apache also keeps gigabytes of the workload in the page cache.
     pintle_memory: str = "4GiB"
 
     @property
     def is_latency(self) -> bool:
-        return self.figure in ("send p99", "query p99")
+        return self.figure in ("send p99", "lateness p99", "query p99")
+
+    @property
+    def has_ceiling(self) -> bool:
+        return self.figure in ("idle CPU", "lateness p99")
+
+    @property
+    def is_deduplicated(self) -> bool:
+        return "dedup.window" in str(self.options.get("attributes"))
+
+    @property
+    def topic(self) -> str:
+        return f"compare-{self.name}"
 
     @property
     def has_limit(self) -> bool:
         """Whether the reply-only server can answer it."""
-        return not self.options.keys() & {"filter", "pop", "query", "idle"}
+        return self.apache is SHARED and not self.options.keys() & {"filter", "idle"}
 
     def show(self, value: float) -> str:
         if self.figure == "idle CPU":
@@ -73,7 +120,7 @@ WORKLOADS = [
         FILL | {"drain": 200_000, "pop": True},
         "drain rate",
         rehearsal={"drain": 300_000},
-        own_apache=True,
+        apache=Apache(),
     ),
     Workload(
         "query",
@@ -82,7 +129,7 @@ WORKLOADS = [
         FILL | {"query": 10_000_000, "size": 128, "consumers": None},
         "query p99",
         extra_warm_up=15,
-        own_apache=True,
+        apache=Apache(),
         pintle_memory="8GiB",
     ),
     Workload(
@@ -94,4 +141,38 @@ WORKLOADS = [
     ),
     # Last, because one Apache serves most workloads, and these queues would burden the others.
     Workload("queues", "10,000 queues", 10, {"queues": 10_000}, extra_warm_up=8),
+    Workload(
+        "dedup",
+        "1 KiB, de-duplicated",
+        None,
+        {"attributes": "+dedup.window=10m"},
+        baseline="base",
+        apache=None,
+    ),
+    Workload(
+        "transactions",
+        "Committed transactions",
+        5,
+        {"transactions": True, "drain": 300_000, "consumers": 1},
+        "commit rate",
+        apache=FOR_DEFERRED,
+    ),
+    Workload(
+        "firing",
+        "Firing timers that are due together",
+        5,
+        {"drain": 300_000, "consumers": 1},
+        "firing rate",
+        apache=FOR_DEFERRED,
+    ),
+    Workload(
+        "lateness",
+        "Timer lateness p99 at 10,000 a second",
+        10_000,
+        {"rate": 10_000, "delay": 1.0, "spread": 1.0, "consumers": 1},
+        "lateness p99",
+        apache=FOR_DEFERRED,
+    ),
+    # After the other timers, because Apache goes on sorting these long after it has acknowledged them.
+    Workload("scheduling", "Scheduling timers", 5, {"delay": "1h", "spread": "1h"}, apache=FOR_DEFERRED),
 ]
