@@ -28,7 +28,7 @@ enum Command {
     /// Measure a broker, pintle or Apache RocketMQ, and check what it delivers
     ///
     /// Exits with a failure if a message is lost, duplicated, reordered or damaged.
-    Bench(bench::BenchArgs),
+    Bench(Box<bench::BenchArgs>),
     /// Look at consumer groups
     #[command(subcommand)]
     Group(admin::GroupCommand),
@@ -47,7 +47,7 @@ pub fn run() -> ExitCode {
         Command::DeadLetters(command) => admin::dead_letters(command).map(|()| ExitCode::SUCCESS),
         Command::Transaction(command) => admin::transaction(command).map(|()| ExitCode::SUCCESS),
         Command::Serve(settings) => serve::run(settings).map(|()| ExitCode::SUCCESS),
-        Command::Bench(args) => bench::run(args),
+        Command::Bench(args) => bench::run(*args),
     });
     outcome.unwrap_or_else(|error| {
         report(error);
