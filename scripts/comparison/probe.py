@@ -7,7 +7,7 @@ from .generator import Options, Report, bench, p99_ms, shortfalls, started
 from .servers import Rig, Server
 
 RATE = 5000
-SENDS: Options = {"rate": RATE, "topic": "compare-probe"}
+SENDS: Options = {"rate": RATE, "topic": "compare-probe", "timeout": "60s"}
 
 
 def quiet(rig: Rig, server: Server) -> Report:

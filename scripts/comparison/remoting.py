@@ -30,6 +30,10 @@ def call(server: Server, code: int, fields: Mapping[str, object], body: bytes = 
     return Reply(reply.get("extFields", {}), frame[body_at:])
 
 
+def create_topic(server: Server, topic: str, queues: int) -> None:
+    call(server, UPDATE_TOPIC, {"topic": topic, "readQueueNums": queues, "writeQueueNums": queues, "perm": 6})
+
+
 def count_messages(server: Server, topic: str, queues: int) -> int:
     replies = (call(server, MAX_OFFSET, {"topic": topic, "queueId": queue}) for queue in range(queues))
     return sum(int(reply.fields["offset"]) for reply in replies)

@@ -20,6 +20,7 @@ class Row:
     form: str
     most: float | None = None
     least: float | None = None
+    least_times_apache: float | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Scenario:
     name: str
     on_pintle: Callable[[Rig], Figures]
     rows: list[Row]
+    on_apache: Callable[[Rig], Figures] | None = None
 
 
 def within_budget(figure: str, title: str) -> Row:

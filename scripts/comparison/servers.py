@@ -15,7 +15,7 @@ from typing import Self
 
 ROOT = Path(__file__).resolve().parents[2]
 APACHE = ROOT / "scripts/apache"
-APACHE_HEAP = "4g"
+APACHE_HEAP = "-Xms4g -Xmx4g -XX:+AlwaysPreTouch"
 HOST = "127.0.0.1"
 START_TIMEOUT = 120
 SETTLE_SECONDS = 4
@@ -82,6 +82,13 @@ class Server:
 
     def peak_resident_bytes(self) -> int:
         return self._counter("status", "VmHWM") * 1024
+
+    def bytes_read(self) -> int:
+        """From the disk, and not from the page cache."""
+        return self._counter("io", "read_bytes")
+
+    def descriptors(self) -> int:
+        return len(list((self.proc / "fd").iterdir()))
 
     def stored_bytes(self) -> int:
         assert self.data
@@ -153,7 +160,7 @@ class Rig:
         return Server(command, self.broker_cpu, "\nready\n", port, port)
 
     @contextmanager
-    def apache(self, settings: Sequence[str] = (), heap: str = APACHE_HEAP) -> Iterator[Server]:
+    def apache(self, settings: Sequence[str] = ()) -> Iterator[Server]:
         # This installs it, which may take longer than a start is allowed to.
         subprocess.run([APACHE, "classpath"], check=True, stdout=subprocess.DEVNULL)
         names, broker = free_ports()
@@ -168,7 +175,7 @@ class Rig:
             ]
             # With the default wait, it refuses bursts as "broker busy".
             command += ["flushDiskType=SYNC_FLUSH", "waitTimeMillsInSendQueue=5000", *settings]
-            java = {"JAVA_OPTS": f"-Xms{heap} -Xmx{heap} -XX:+AlwaysPreTouch -XX:+ExitOnOutOfMemoryError"}
+            java = {"JAVA_OPTS": APACHE_HEAP}
             with (
                 Server(name_server, self.load_cpu, "boot success", names, broker),
                 Server(command, self.broker_cpu, "boot success", names, broker, data, java) as server,

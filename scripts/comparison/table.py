@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .figures import Side
+from .figures import Figures, Side
 from .generator import SHORTFALLS
 from .scenario import Row, Scenario
 from .workloads import WORKLOADS, Workload
@@ -28,23 +28,28 @@ def render(pintle: Side, apache: Side, limits: Side, scenarios: list[Scenario]) 
             f"It makes 4 KiB durable in {disk['small_write_us']:.0f} µs."
         )
     if rows := [
-        scenario_row(each, scenario.name, pintle)
+        scenario_row(each, pintle.get(scenario.name, {}), apache.get(scenario.name, {}))
         for scenario in scenarios
-        if scenario.name in pintle
+        if scenario.name in pintle | apache
         for each in scenario.rows
     ]:
-        parts.append(markdown(["Measurement", "pintle", "Target", "Met"], rows))
+        parts.append(markdown(["Measurement", "pintle", "Apache", "Target", "Met"], rows))
     return "\n\n".join([*parts, *shortfalls("pintle", pintle), *shortfalls("Apache", apache)])
 
 
-def scenario_row(row: Row, scenario: str, pintle: Side) -> list[str]:
-    ours = pintle[scenario][row.figure]
-    judged = ["", ""]
+def scenario_row(row: Row, pintle: Figures, apache: Figures) -> list[str]:
+    ours, theirs = pintle.get(row.figure), apache.get(row.figure)
+    target, met = "", ""
     if row.most is not None:
-        judged = ["≤ " + row.form.format(row.most), verdict(ours <= row.most)]
+        target, met = "≤ " + row.form.format(row.most), "" if ours is None else verdict(ours <= row.most)
     elif row.least is not None:
-        judged = ["≥ " + row.form.format(row.least), verdict(ours >= row.least)]
-    return [row.title, row.form.format(ours), *judged]
+        target, met = "≥ " + row.form.format(row.least), "" if ours is None else verdict(ours >= row.least)
+    elif row.least_times_apache is not None:
+        target = f"≥ {row.least_times_apache:g}x"
+        if ours and theirs:
+            met = f"{verdict(ours / theirs >= row.least_times_apache)}, {ours / theirs:.3g}x"
+    values = ("" if value is None else row.form.format(value) for value in (ours, theirs))
+    return [row.title, *values, target, met]
 
 
 def row(workload: Workload, pintle: Side, apache: Side, limits: Side) -> list[str]:

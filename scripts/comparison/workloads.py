@@ -141,6 +141,7 @@ WORKLOADS = [
     ),
     # Last, because one Apache serves most workloads, and these queues would burden the others.
     Workload("queues", "10,000 queues", 10, {"queues": 10_000}, extra_warm_up=8),
+    Workload("many-queues", "100,000 queues", 0.8, {"queues": 100_000}, baseline="base", apache=None),
     Workload(
         "dedup",
         "1 KiB, de-duplicated",
