@@ -8,7 +8,7 @@ use pintle::runtime::cores::{self, Cpus};
 use pintle::runtime::{DirectDisk, Machine};
 use pintle::store::message::Message;
 use pintle::store::properties::Properties;
-use pintle::store::{self, Cache, Flush, Folder, Manifest, QueueKey, Settings, Store, TopicId};
+use pintle::store::{self, Cache, Flush, Folder, Layout, QueueKey, Settings, Store, TopicId};
 
 const ROUNDS: u32 = 1000;
 const PER_ROUND: u32 = 400;
@@ -32,12 +32,12 @@ fn main() {
 async fn measure(size: usize, queues: u32) {
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let disk = DirectDisk::new(&directory.path().join("probe")).await.unwrap();
-    let root = Folder::new(Rc::new(disk), directory.path());
-    let (manifest, cache) =
-        (Manifest::open(&root, &Machine, 1).await.unwrap(), Rc::new(Cache::new(64 << 20)));
+    let roots = [Folder::new(Rc::new(disk), directory.path())];
+    let (layout, cache) =
+        (Layout::open(&roots, &Machine, 1, &[false]).await.unwrap(), Rc::new(Cache::new(64 << 20, 256)));
     let settings = Settings::new(Flush::Async, 128 << 20);
     let store = Rc::new(
-        Store::<NoLedger>::open(Rc::new(Machine), &root, &manifest, 0, cache, settings).await.unwrap(),
+        Store::<NoLedger>::open(Rc::new(Machine), (&roots, &layout), 0, cache, settings).await.unwrap(),
     );
     store.start(|error| panic!("{error}"));
 

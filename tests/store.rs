@@ -11,7 +11,7 @@ use common::{files, scratch};
 use pintle::runtime::cores::{self, Cpus};
 use pintle::runtime::{DirectDisk, Machine};
 use pintle::store::message::Message;
-use pintle::store::{self, Cache, Error, Flush, Folder, Manifest, Position, QueueKey, Settings, TopicId};
+use pintle::store::{self, Cache, Error, Flush, Folder, Layout, Position, QueueKey, Settings, TopicId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -35,11 +35,13 @@ fn with_store<T: Send + 'static>(
 ) -> Result<T, Error> {
     let directory = directory.to_owned();
     let run = async move || {
-        let root = Folder::new(Rc::new(DirectDisk::new(&directory.join("probe")).await.unwrap()), &directory);
-        let manifest = Manifest::open(&root, &Machine, 1).await?;
-        let settings = Settings { flush, segment_capacity: 64 << 10, tail_memory: 0, index_memory: 1 << 20 };
-        let cache = Rc::new(Cache::new(128 << 10));
-        let store = Rc::new(Store::open(Rc::new(Machine), &root, &manifest, 0, cache, settings).await?);
+        let roots =
+            [Folder::new(Rc::new(DirectDisk::new(&directory.join("probe")).await.unwrap()), &directory)];
+        let layout = Layout::open(&roots, &Machine, 1, &[false]).await?;
+        let settings =
+            Settings { flush, segment_capacity: 64 << 10, tail_memory: 0, index_memory: 1 << 20, reserve: 0 };
+        let cache = Rc::new(Cache::new(128 << 10, 256));
+        let store = Rc::new(Store::open(Rc::new(Machine), (&roots, &layout), 0, cache, settings).await?);
         store.start(|error| panic!("{error}"));
         Ok(work(&store).await)
     };
@@ -152,11 +154,12 @@ fn an_index_with_many_pages_finds_every_queue() {
     let data = scratch();
     let directory = data.path().to_owned();
     let run = async move || {
-        let root = Folder::new(Rc::new(DirectDisk::new(&directory.join("probe")).await.unwrap()), &directory);
-        let (manifest, cache) =
-            (Manifest::open(&root, &Machine, 1).await.unwrap(), Rc::new(Cache::new(1 << 20)));
+        let roots =
+            [Folder::new(Rc::new(DirectDisk::new(&directory.join("probe")).await.unwrap()), &directory)];
+        let (layout, cache) =
+            (Layout::open(&roots, &Machine, 1, &[false]).await.unwrap(), Rc::new(Cache::new(1 << 20, 256)));
         let store =
-            Store::open(Rc::new(Machine), &root, &manifest, 0, cache, Settings::new(Flush::Sync, 64 << 20));
+            Store::open(Rc::new(Machine), (&roots, &layout), 0, cache, Settings::new(Flush::Sync, 64 << 20));
         let store = Rc::new(store.await.unwrap());
         store.start(|error| panic!("{error}"));
         let bodies = |queue: u32| vec![queue.to_le_bytes().to_vec(); if queue == 7 { 3000 } else { 2 }];

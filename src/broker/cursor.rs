@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::runtime::Millis;
+use crate::store::Parked;
 
 /// A message that is left for another member "expires" from here on, in the order of leaving.
 const LEFT: Millis = 1 << 63;
@@ -16,6 +17,8 @@ pub struct Lease {
     pub until: Millis,
     pub deliveries: u32,
     pub first_popped_at: Millis,
+    /// A copy of the message, once it has expired from its queue.
+    pub kept: Option<Parked>,
 }
 
 /// The outcome of one pop at one queue.
@@ -86,6 +89,7 @@ impl Cursor {
                 until,
                 deliveries: lease.deliveries.saturating_add((!is_repeat).into()),
                 first_popped_at: if lease.deliveries == 0 { token } else { lease.first_popped_at },
+                ..lease
             });
         }
         for offset in left {

@@ -7,10 +7,10 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{Catalog, Edit, GroupId};
-use super::cursor::{Cursor, Grant};
+use super::cursor::{Cursor, Grant, Lease};
 use super::transactions::{Transaction, TransactionKey};
 use crate::runtime::Millis;
-use crate::store::{self, Position, QueueKey, TopicId};
+use crate::store::{self, Parked, Position, QueueKey, TopicId};
 
 /// How many of a shard's last dead letters are remembered, so that burying one again adds nothing.
 const BURIALS_REMEMBERED: usize = 4096;
@@ -28,6 +28,30 @@ pub struct Recall {
     pub due: Millis,
     pub topic: TopicId,
     pub unique_key: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Skip {
+    pub seat: Seat,
+    pub to: u64,
+    pub unread: u64,
+}
+
+/// What needs a message for longer than its queue keeps it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Holder {
+    Transaction(TransactionKey),
+    Lease(Seat, u64),
+}
+
+impl Holder {
+    /// For one whose message is lost.
+    pub fn end(self) -> Change {
+        match self {
+            Self::Transaction(key) => Change::Decide(key),
+            Self::Lease(seat, offset) => Change::Release(seat, vec![offset]),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,6 +87,10 @@ pub enum Change {
     Decide(TransactionKey),
     /// A producer has been asked about each of these, and is next asked at this time.
     Checked(Vec<TransactionKey>, Millis),
+    /// Groups pass over messages that are about to expire.
+    Skip(Vec<Skip>),
+    /// The message that is parked before this in its group takes the place of the one that was held.
+    Keep(Holder, Parked),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -73,11 +101,56 @@ pub struct Ledger {
     pub buried: VecDeque<(GroupId, Position)>,
     pub recalls: BTreeSet<Recall>,
     pub transactions: BTreeMap<TransactionKey, Transaction>,
+    pub expired_unread: HashMap<GroupId, u64>,
+    /// In all the cursors.
+    pub leases: usize,
 }
 
 impl Ledger {
-    fn cursor(&mut self, seat: Seat) -> &mut Cursor {
-        self.cursors.entry(seat).or_default()
+    fn revise(&mut self, seat: Seat, revise: impl FnOnce(&mut Cursor)) {
+        let cursor = self.cursors.entry(seat).or_default();
+        self.leases -= cursor.leases.len();
+        revise(cursor);
+        self.leases += cursor.leases.len();
+    }
+
+    /// Drops all that concerns other topics and groups.
+    pub fn retain(&mut self, keeps_topic: impl Fn(TopicId) -> bool, keeps_group: impl Fn(GroupId) -> bool) {
+        let keeps = |seat: &Seat| keeps_topic(seat.queue.topic) && keeps_group(seat.group);
+        self.cursors.retain(|seat, _| keeps(seat));
+        self.leases = self.cursors.values().map(|cursor| cursor.leases.len()).sum();
+        self.locks.retain(|seat, _| keeps(seat));
+        self.transactions.retain(|_, transaction| keeps_topic(transaction.topic()));
+        self.expired_unread.retain(|&group, _| keeps_group(group));
+    }
+
+    fn lease(&self, seat: Seat, offset: u64) -> Option<&Lease> {
+        self.cursors.get(&seat)?.leases.get(&offset)
+    }
+
+    /// None if the holder has ended.
+    pub fn topic_of(&self, holder: Holder) -> Option<TopicId> {
+        match holder {
+            Holder::Transaction(key) => self.transactions.get(&key).map(Transaction::topic),
+            Holder::Lease(seat, offset) => self.lease(seat, offset).map(|_| seat.queue.topic),
+        }
+    }
+
+    pub fn parked_for(&self, holder: Holder) -> Option<Parked> {
+        match holder {
+            Holder::Transaction(key) => self.transactions.get(&key).map(|transaction| transaction.half),
+            Holder::Lease(seat, offset) => self.lease(seat, offset)?.kept,
+        }
+    }
+
+    pub fn parked(&self) -> impl Iterator<Item = (Holder, Parked)> {
+        let kept = self.cursors.iter().flat_map(|(&seat, cursor)| {
+            cursor
+                .leases
+                .iter()
+                .filter_map(move |(&offset, lease)| Some((Holder::Lease(seat, offset), lease.kept?)))
+        });
+        self.transactions.iter().map(|(&key, it)| (Holder::Transaction(key), it.half)).chain(kept)
     }
 }
 
@@ -88,26 +161,32 @@ impl store::Ledger for Ledger {
         match change {
             Change::Catalog(edit) => self.catalog.apply(edit),
             Change::Offsets(offsets) => {
-                offsets.into_iter().for_each(|(seat, offset)| self.cursor(seat).commit(offset))
+                offsets.into_iter().for_each(|(seat, offset)| self.revise(seat, |it| it.commit(offset)))
             }
             Change::Rewind(offsets) => {
-                offsets.into_iter().for_each(|(seat, offset)| self.cursor(seat).rewind(offset))
+                offsets.into_iter().for_each(|(seat, offset)| self.revise(seat, |it| it.rewind(offset)))
             }
-            Change::Resume(seat) => self.cursor(seat).is_rewound = false,
+            Change::Resume(seat) => self.revise(seat, |it| it.is_rewound = false),
             Change::Lock(seats, Some(holder)) => {
                 self.locks.extend(seats.into_iter().map(|seat| (seat, holder.clone())))
             }
             Change::Lock(seats, None) => seats.iter().for_each(|seat| drop(self.locks.remove(seat))),
-            Change::Grant(seat, grant) => self.cursor(seat).grant(grant),
-            Change::Release(seat, offsets) => self.cursor(seat).release(&offsets),
-            Change::Extend { seat, offset, token, until } => self.cursor(seat).extend(offset, token, until),
+            Change::Grant(seat, grant) => self.revise(seat, |it| it.grant(grant)),
+            Change::Release(seat, offsets) => self.revise(seat, |it| it.release(&offsets)),
+            Change::Extend { seat, offset, token, until } => {
+                self.revise(seat, |it| it.extend(offset, token, until))
+            }
+            Change::Bury(group, origins) => {
+                self.buried.extend(origins.into_iter().map(|origin| (group, origin)));
+                self.buried.drain(..self.buried.len().saturating_sub(BURIALS_REMEMBERED));
+            }
             Change::Recall { added, spent_before } => {
                 let first_kept = Recall { due: spent_before, topic: TopicId(0), unique_key: Vec::new() };
                 self.recalls = self.recalls.split_off(&first_kept);
                 self.recalls.extend(added);
             }
-            Change::Begin(key, transaction) => drop(self.transactions.insert(key, transaction)),
-            Change::Decide(key) => drop(self.transactions.remove(&key)),
+            Change::Begin(key, transaction) => _ = self.transactions.insert(key, transaction),
+            Change::Decide(key) => _ = self.transactions.remove(&key),
             Change::Checked(keys, next) => {
                 for key in keys {
                     self.transactions
@@ -115,10 +194,17 @@ impl store::Ledger for Ledger {
                         .and_modify(|it| (it.checks, it.check_at) = (it.checks + 1, next));
                 }
             }
-            Change::Bury(group, origins) => {
-                self.buried.extend(origins.into_iter().map(|origin| (group, origin)));
-                self.buried.drain(..self.buried.len().saturating_sub(BURIALS_REMEMBERED));
+            Change::Skip(skips) => {
+                for Skip { seat, to, unread } in skips {
+                    self.revise(seat, |it| it.next = it.next.max(to));
+                    *self.expired_unread.entry(seat.group).or_default() += unread;
+                }
             }
+            Change::Keep(Holder::Transaction(key), half) => {
+                _ = self.transactions.entry(key).and_modify(|it| it.half = half)
+            }
+            Change::Keep(Holder::Lease(seat, offset), copy) => self
+                .revise(seat, |it| _ = it.leases.entry(offset).and_modify(|lease| lease.kept = Some(copy))),
         }
     }
 }

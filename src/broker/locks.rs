@@ -3,7 +3,7 @@
 //! The log has each change of holder. Renewals are not logged: after a restart every lock counts as just
 //! renewed, which outlasts any trust that its holder can still have in it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -21,11 +21,13 @@ const LEASE: Duration = Duration::from_secs(60);
 pub struct Renewals {
     started_at: Duration,
     last: RefCell<HashMap<Seat, Duration>>,
+    /// Changes of holder that are not durable yet.
+    unflushed: Cell<usize>,
 }
 
 impl Renewals {
     pub fn starting_at(started_at: Duration) -> Self {
-        Self { started_at, last: RefCell::default() }
+        Self { started_at, last: RefCell::default(), unflushed: Cell::new(0) }
     }
 
     pub fn retain(&self, keep: impl Fn(&Seat) -> bool) {
@@ -103,8 +105,12 @@ impl Shard {
         taken
             .chunks(MAX_PER_CHANGE)
             .for_each(|some| self.store.change(Change::Lock(some.into(), Some(client.clone()))));
-        // Even a power cut must not forget a holder.
-        self.store.flush().await;
+        // Even a power cut must not forget a holder. A mere renewal need not wait for a busy disk.
+        if !taken.is_empty() || self.renewals.unflushed.get() > 0 {
+            self.renewals.unflushed.update(|count| count + usize::from(!taken.is_empty()));
+            self.store.flush().await;
+            self.renewals.unflushed.update(|count| count - usize::from(!taken.is_empty()));
+        }
         queues
     }
 }

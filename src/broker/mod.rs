@@ -1,5 +1,7 @@
 //! Topics, groups, and the rules of sending and delivery. Nothing here knows of wire formats or sockets.
 
+mod admission;
+mod backup;
 mod catalog;
 mod cursor;
 mod dedup;
@@ -13,7 +15,9 @@ mod pop;
 mod pull;
 mod query;
 mod refusal;
+pub mod repair;
 mod reply;
+mod retention;
 mod retry;
 mod routing;
 mod scan;
@@ -28,6 +32,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use admission::MAX_SEND_WAIT;
 use anyhow::ensure;
 use bytesize::ByteSize;
 use catalog::GroupId;
@@ -41,18 +46,23 @@ pub use pop::{Pop, Popped, Receipts};
 pub use pull::{Pull, Pulled, Selection, Status};
 pub use query::KeyQuery;
 pub use refusal::{Reason, Refusal};
+pub use retention::{Retention, WhenFull};
 pub use retry::Failure;
 pub use routing::Mail;
 pub use send::{Acknowledge, REGION, Receipt};
-use shard::Shard;
+use shard::{Limits, Shard};
 pub use transactions::{Decision, OpenTransaction, Outcome};
 
 use crate::runtime::Host;
 use crate::runtime::mailbox::{Address, Outbox};
-use crate::store::{self, Cache, Flush, Folder, Manifest, ShardId};
+use crate::store::{self, ARCHIVE, Cache, Flush, Folder, Layout, ShardId, Store};
 
 /// Below this a core could not hold a largest message on its way through.
 const MIN_MEMORY_PER_CORE: ByteSize = ByteSize::mib(16);
+
+/// Two segments, so that one can be written again while the next is allocated.
+const RESERVE_PER_SHARD: u64 = 256 << 20;
+const ARCHIVE_MEMORY: usize = 4 << 20;
 
 /// The same on every core.
 #[derive(Clone, Debug)]
@@ -63,6 +73,11 @@ pub struct Config {
     pub flush: Flush,
     /// For all cores together.
     pub memory: usize,
+    /// How many files each core may keep open for reading.
+    pub open_files: usize,
+    pub retention: Retention,
+    /// For each disk. By default it follows from the disk's size.
+    pub disk_reserve: Option<u64>,
 }
 
 impl Config {
@@ -77,6 +92,20 @@ impl Config {
         );
         Ok(())
     }
+
+    /// For a shard with `memory`.
+    fn store_settings(
+        &self,
+        (roots, layout): (&[Folder], &Layout),
+        shard: ShardId,
+        memory: usize,
+    ) -> store::Settings {
+        let (disk, neighbours) = (layout.folder(roots, shard).space().total, layout.neighbours(shard) as u64);
+        let reserve = self.disk_reserve.unwrap_or((disk / 10).min(neighbours * RESERVE_PER_SHARD));
+        let room =
+            (disk / neighbours).min(self.retention.size.unwrap_or(u64::MAX) / layout.active.len() as u64);
+        store::Settings { reserve, ..store::Settings::new(self.flush, memory).within(room) }
+    }
 }
 
 /// One core's part of the broker. Any of them takes any request, and routes it to the shard concerned.
@@ -84,6 +113,7 @@ pub struct Broker {
     pub config: Config,
     pub host: Rc<dyn Host>,
     outbox: Outbox<Mail>,
+    layout: Layout,
     /// By id. Only the shards of this core are there.
     shards: Vec<Option<Rc<Shard>>>,
     started_at: Duration,
@@ -95,6 +125,7 @@ pub struct Broker {
     filters: RefCell<filter::Compiled>,
     lobby: pop::Lobby,
     sends: send::Sends,
+    admission: admission::Admission,
     dedup: dedup::Dedup,
     deciding: transactions::Deciding,
 }
@@ -105,34 +136,42 @@ impl Broker {
     pub async fn start(
         config: Config,
         host: Rc<dyn Host>,
-        root: Folder,
-        manifest: Manifest,
+        roots: Vec<Folder>,
+        layout: Layout,
         address: Address<Mail>,
         fail: fn(store::Error),
     ) -> store::Result<Rc<Self>> {
         let (outbox, inbox) = address.open();
-        let owned = (outbox.core()..manifest.shards).step_by(outbox.cores());
+        let owned: Vec<_> = layout
+            .homes
+            .keys()
+            .copied()
+            .filter(|&id| usize::from(id) % outbox.cores() == outbox.core())
+            .collect();
 
-        // In sixteenths: eight for tails and open indexes, four for cold pages, one for sends in flight,
-        // one for claimed keys, and two left for connections and tables.
+        // In sixteenths: seven for tails and open indexes, four for cold pages, one for sends in flight,
+        // one for claimed keys, and three left for connections and tables.
         let sixteenth = config.memory / outbox.cores() / 16;
-        let cache = Rc::new(Cache::new(4 * sixteenth));
-        let settings = store::Settings::new(config.flush, 8 * sixteenth / owned.len().max(1));
+        let cache = Rc::new(Cache::new(4 * sixteenth, config.open_files));
+        let sharers = owned.iter().filter(|&&id| id != ARCHIVE).count().max(1);
 
-        let mut shards = vec![None; manifest.shards];
+        let mut shards = vec![None; usize::from(ShardId::MAX) + 1];
         for id in owned {
-            let store =
-                store::Store::open(host.clone(), &root, &manifest, id as ShardId, cache.clone(), settings);
-            shards[id] =
-                Some(Rc::new(Shard::new(host.clone(), store.await?, transactions::limit(sixteenth))));
+            let memory = if id == ARCHIVE { ARCHIVE_MEMORY } else { 7 * sixteenth / sharers };
+            let settings = config.store_settings((&roots, &layout), id, memory);
+            let store = Store::open(host.clone(), (&roots, &layout), id, cache.clone(), settings).await?;
+            shards[usize::from(id)] =
+                Some(Rc::new(Shard::new(id, host.clone(), store, Limits::new(sixteenth))));
         }
-        let (sends, started_at) = (send::Sends::new(sixteenth, &*host), host.uptime());
+        let (sends, admission, started_at) =
+            (send::Sends::new(&*host), admission::Admission::new(sixteenth), host.uptime());
         let (catalog, unpublished, first_new_group, members, filters, lobby, deciding) = Default::default();
-        let dedup = dedup::Dedup::new(sixteenth, manifest.shards);
+        let dedup = dedup::Dedup::new(sixteenth, layout.homes.len());
         let broker = Rc::new(Self {
             config,
             host,
             outbox,
+            layout,
             shards,
             started_at,
             catalog,
@@ -142,6 +181,7 @@ impl Broker {
             filters,
             lobby,
             sends,
+            admission,
             dedup,
             deciding,
         });
@@ -156,7 +196,9 @@ impl Broker {
         if broker.outbox.core() == broker.core_of(catalog::SHARD) {
             broker.publish_recovered_catalog().await;
             for built_in in [names::TRACES, &names::reply_topic(&broker.config.cluster_name)] {
-                broker.ensure_topic(built_in, 1).await.expect("nothing can have deleted it yet");
+                if let Err(refusal) = broker.ensure_topic(built_in, 1).await {
+                    tracing::warn!("there is no topic {built_in}: {refusal}");
+                }
             }
         }
         Ok(broker)

@@ -10,7 +10,7 @@ use super::shard::Shard;
 use super::{Broker, Reason, Refusal};
 use crate::runtime::Millis;
 use crate::store::properties::{KEYS, split_keys};
-use crate::store::{self, Keys, Position, Stored};
+use crate::store::{self, Keys, Position, QueueKey, Stored};
 
 const MAX_HITS: usize = 64;
 /// The first hit goes whatever its size.
@@ -89,7 +89,10 @@ impl Shard {
             let message = stored.message();
             let is_business_key =
                 || split_keys(message.properties.get(KEYS).unwrap_or_default()).any(|it| it == key);
-            let is_hit = message.unique_key() == key || (!query.is_unique_key && is_business_key());
+            let has_expired =
+                message.offset < self.store.bounds(QueueKey { topic, queue: message.queue }).start;
+            let is_hit =
+                !has_expired && (message.unique_key() == key || (!query.is_unique_key && is_business_key()));
             if is_hit && bytes < MAX_HIT_BYTES {
                 bytes += stored.bytes.len();
                 hits.push(((message.stored_at, message.position), stored.bytes.to_vec()));

@@ -6,7 +6,8 @@ use super::catalog::{Group, delay_of_level, names};
 use super::ledger::{Change, Seat};
 use super::pull::MAX_ROOM;
 use super::scan::Wants;
-use super::{Broker, Language, Reason, Refusal};
+use super::shard::Shard;
+use super::{Broker, Language, Refusal};
 use crate::store::message::{MAX_PROPERTIES, Message};
 use crate::store::properties::{self, Properties};
 use crate::store::{Position, QueueKey, offset_id};
@@ -178,28 +179,39 @@ impl Broker {
         };
         let (retries, everything) =
             (self.retry_topic(&group.name).await?, Wants::alone(self.filter(Language::Tags, "*")?));
-        if retries.first_queue().shard != letters.shard {
-            return Err(Reason::Unavailable.because("the group's topics were deleted meanwhile"));
-        }
-        let progress = Seat { group: group.id, queue: QueueKey { queue: REDRIVE, ..letters.key } };
-        self.on_shard(letters.shard, async move |_, shard| {
-            let (bounds, mut count) = (shard.store.bounds(letters.key), 0);
-            while let from = shard.stored_offset(progress).unwrap_or(bounds.start)
-                && from < bounds.end.min(shard.store.bounds(letters.key).end)
-            {
-                let scanned = shard.scan(letters.key, from..bounds.end, MAX_ROOM, &everything, false).await?;
-                if shard.stored_offset(progress).unwrap_or(bounds.start) == from {
-                    let fresh = |letter| Message { topic: retries.name.as_bytes(), reconsumed: 0, ..letter };
-                    let moves: Vec<_> = Message::decode_all(&scanned.taken)
-                        .map(|it| (retries.first_queue().key, fresh(it)))
-                        .collect();
-                    shard.store.change_with(&moves, Change::Offsets(vec![(progress, scanned.next)]));
-                    count += moves.len() as u64;
+        // The progress is kept beside the retries, so that each step is atomic.
+        let (place, progress) = (
+            retries.first_queue(),
+            Seat { group: group.id, queue: QueueKey { queue: REDRIVE, ..letters.key } },
+        );
+        let end =
+            self.on_shard(letters.shard, async move |_, shard| shard.store.bounds(letters.key).end).await;
+        let mut count = 0;
+        loop {
+            let done = self.on_shard(place.shard, async move |_, shard| shard.stored_offset(progress)).await;
+            let (everything, retries) = (everything.clone(), retries.clone());
+            let read = async move |_: &Rc<Self>, shard: &Rc<Shard>| {
+                let bounds = shard.store.bounds(letters.key);
+                let unsent = done.unwrap_or(0).max(bounds.start)..end.min(bounds.end);
+                if unsent.is_empty() {
+                    Ok(None)
+                } else {
+                    shard.scan(letters.key, unsent, MAX_ROOM, &everything, false).await.map(Some)
                 }
+            };
+            let Some(scanned) = self.on_shard(letters.shard, read).await? else { return Ok(count) };
+            let store = async move |_: &Rc<Self>, shard: &Rc<Shard>| {
+                if shard.stored_offset(progress) != done {
+                    return 0;
+                }
+                let fresh =
+                    |letter| (place.key, Message { topic: retries.name.as_bytes(), reconsumed: 0, ..letter });
+                let moves: Vec<_> = Message::decode_all(&scanned.taken).map(fresh).collect();
+                shard.store.change_with(&moves, Change::Offsets(vec![(progress, scanned.next)]));
                 shard.store.commit().await;
-            }
-            Ok(count)
-        })
-        .await
+                moves.len() as u64
+            };
+            count += self.on_shard(place.shard, store).await;
+        }
     }
 }

@@ -36,12 +36,12 @@ impl Broker {
         usize::from(shard) % self.outbox.cores()
     }
 
-    pub(super) fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
-        (0..self.shards.len()).map(|id| id as ShardId)
+    pub(super) fn shard_ids(&self) -> impl Iterator<Item = ShardId> {
+        self.layout.homes.keys().copied()
     }
 
     pub(super) fn has_shard(&self, id: ShardId) -> bool {
-        usize::from(id) < self.shards.len()
+        self.layout.homes.contains_key(&id)
     }
 
     /// A shard of this core.
@@ -86,7 +86,11 @@ impl Broker {
                 there.run_on(origin, move |_| drop(answer.send(result)));
             });
         });
-        answered.await.expect("cores run until the process ends")
+        match answered.await {
+            Ok(result) => result,
+            // That core has failed to start, and is ending the process with the reason.
+            Err(oneshot::Canceled) => std::future::pending().await,
+        }
     }
 
     pub(super) async fn on_shard<T: Send + 'static>(

@@ -156,7 +156,7 @@ impl Shard {
             (Scanned { next: offsets.start, ..Scanned::default() }, room.messages == 0);
         let (mut turns, mut turn_ends) = (0, None);
         while !is_full && scanned.next < end {
-            if reach > Reach::Nothing
+            if (reach > Reach::Nothing || scanned.next > offsets.start)
                 && self.host.uptime() > *turn_ends.get_or_insert(self.host.uptime() + TURN)
             {
                 turns += 1;
@@ -183,7 +183,7 @@ impl Shard {
             let (mut chosen, mut passed, mut bytes) = (Vec::new(), scanned.next, scanned.taken.len());
             let mut is_enough = false;
             entries.retain(|entry| {
-                let is_chosen = wants.may_concern(entry.hash);
+                let is_chosen = wants.may_concern(entry.hash) && !entry.is_lost();
                 is_enough |= chosen.len() == loaded
                     || (is_chosen && bytes > 0 && bytes + entry.message_len() > room.bytes);
                 if is_enough {
@@ -218,7 +218,12 @@ impl Shard {
                     stopped_at = Some(offset + 1);
                 }
             };
-            self.store.load(&entries, visit).await?;
+            match self.store.load(&entries, visit).await {
+                Err(store::Error::Expired) => {
+                    return Ok(Scanned { next: offsets.start, ..Scanned::default() });
+                }
+                loaded => loaded?,
+            }
             scanned.next = stopped_at.unwrap_or(passed);
             is_full |= stopped_at.is_some();
         }

@@ -1,9 +1,8 @@
 //! Taking messages from producers.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 
-use event_listener::Event;
 use slab::Slab;
 use smallvec::SmallVec;
 
@@ -19,8 +18,6 @@ use crate::store::properties::{self, CLUSTER, Properties, UNIQUE_KEY};
 use crate::store::{Appended, MAX_GROUP, Position, TopicId, stored_size};
 
 pub const REGION: &str = "DefaultRegion";
-/// More in flight than this would only wait longer for the disk.
-const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 
 /// Hears how sends ended. Sends are too many to give each a task.
 pub trait Acknowledge {
@@ -42,7 +39,7 @@ pub struct Receipt<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Ticket {
     core: u32,
-    slot: u32,
+    pub slot: u32,
 }
 
 /// What a shard is told to do with the messages of a send.
@@ -69,21 +66,15 @@ struct InFlight {
 /// The sends that this core has taken and not yet answered.
 pub(super) struct Sends {
     in_flight: RefCell<Slab<InFlight>>,
-    bytes: Cell<usize>,
-    max_bytes: usize,
-    relieved: Event,
     unique_keys: RefCell<UniqueKeys>,
     /// Room for the properties of the send at hand.
     scratch: RefCell<Vec<u8>>,
 }
 
 impl Sends {
-    pub fn new(memory: usize, host: &dyn Host) -> Self {
+    pub fn new(host: &dyn Host) -> Self {
         Self {
             in_flight: RefCell::default(),
-            bytes: Cell::new(0),
-            max_bytes: memory.min(MAX_BYTES_IN_FLIGHT),
-            relieved: Event::new(),
             unique_keys: RefCell::new(UniqueKeys::new(host)),
             scratch: RefCell::default(),
         }
@@ -91,13 +82,6 @@ impl Sends {
 }
 
 impl Broker {
-    /// Waits while the disk is too far behind for this core to take more sends.
-    pub async fn room_to_send(&self) {
-        while self.sends.bytes.get() > self.sends.max_bytes {
-            self.sends.relieved.listen().await;
-        }
-    }
-
     /// Stores `drafts` together in one queue, or in any if `queue` is `None`. `sender` hears the
     /// outcome once, unless the send is refused right here. A core's sends to a queue keep their order.
     pub fn send(
@@ -132,10 +116,10 @@ impl Broker {
             return Err(Reason::BadMessage.because(remark));
         }
 
-        self.sends.bytes.update(|bytes| bytes + size);
         let recall = if let Handling::Timed(due) = handling { Some((topic.id, due)) } else { None };
         let in_flight = InFlight { sender, tag, queue, size, unique_key, recall, guard: Guard::default() };
         let slot = self.sends.in_flight.borrow_mut().insert(in_flight);
+        self.admission.take(slot as u32, size, &*self.host);
         let order =
             Order { place, handling, ticket: Ticket { core: self.outbox.core() as u32, slot: slot as u32 } };
         match handling {
@@ -245,10 +229,7 @@ impl Broker {
         }
         let InFlight { sender, tag, mut queue, size, unique_key, mut recall, guard } =
             self.sends.in_flight.borrow_mut().remove(ticket.slot as usize);
-        let before = self.sends.bytes.replace(self.sends.bytes.get() - size);
-        if (before - size..before).contains(&self.sends.max_bytes) {
-            self.sends.relieved.notify(usize::MAX);
-        }
+        self.admission.give_back(ticket.slot, size, &*self.host);
         self.release_guard(&guard, outcome.is_ok());
         match outcome {
             Ok(Appended { mut first_offset, mut positions, .. }) => {

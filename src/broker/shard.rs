@@ -5,54 +5,76 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use bytesize::ByteSize;
+
 use super::catalog::GroupId;
 use super::kind::Handling;
 use super::ledger::{Ledger, Seat};
 use super::send::{Order, Ticket};
-use super::{Broker, Reason, locks, offsets, pop, pull, transactions};
+use super::{Broker, Reason, Refusal, locks, offsets, pop, pull, retention, timers, transactions};
 use crate::runtime::{Bell, Host};
 use crate::store::message::Message;
-use crate::store::{Appended, Store, TopicId};
+use crate::store::{Appended, ShardId, Store, TopicId, stored_size};
 
 /// Keeps a change that lists seats or offsets well within the largest record.
 pub const MAX_PER_CHANGE: usize = 50_000;
 
+/// How much a shard's ledger may have open.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub transactions: usize,
+    pub leases: usize,
+}
+
+impl Limits {
+    /// Gives each kind the `memory`. An entry counts with those beside it in other tables, and their slack.
+    pub fn new(memory: usize) -> Self {
+        Self { transactions: memory / 200, leases: (memory / 128).max(2 * pop::MAX_LEASES) }
+    }
+}
+
 pub struct Shard {
+    pub id: ShardId,
     pub host: Rc<dyn Host>,
     pub store: Rc<Store<Ledger>>,
+    pub limits: Limits,
     pub gathered: offsets::Gathered,
     pub renewals: locks::Renewals,
     pub readers: pull::Readers,
     pub shelves: pull::Shelves,
     pub counter: pop::Counter,
-    pub timer_scheduled: Bell,
+    pub timers: timers::Timers,
     pub checks: transactions::Checks,
-    pub max_transactions: usize,
+    pub upkeep: retention::Upkeep,
     /// In the order of the log.
     unacknowledged: RefCell<VecDeque<(Ticket, Appended)>>,
     appended: Bell,
     stopping: Cell<bool>,
+    is_full: Cell<bool>,
 }
 
 impl Shard {
-    pub fn new(host: Rc<dyn Host>, store: Store<Ledger>, max_transactions: usize) -> Self {
-        let (gathered, readers, shelves, counter, timer_scheduled, checks) = Default::default();
-        let (unacknowledged, appended, stopping) = Default::default();
+    pub fn new(id: ShardId, host: Rc<dyn Host>, store: Store<Ledger>, limits: Limits) -> Self {
+        let (gathered, readers, shelves, counter, timers, checks, upkeep) = Default::default();
+        let (unacknowledged, appended, stopping, is_full) = Default::default();
         let (renewals, store) = (locks::Renewals::starting_at(host.uptime()), Rc::new(store));
         Self {
+            id,
             host,
             store,
+            limits,
             gathered,
             renewals,
             readers,
             shelves,
             counter,
-            timer_scheduled,
+            timers,
             checks,
-            max_transactions,
+            upkeep,
             unacknowledged,
             appended,
             stopping,
+            is_full,
         }
     }
 
@@ -66,15 +88,12 @@ impl Shard {
     /// Drops all that concerns other topics and groups.
     pub fn retain(&self, keeps_topic: impl Fn(TopicId) -> bool, keeps_group: impl Fn(GroupId) -> bool) {
         let keeps = |seat: &Seat| keeps_topic(seat.queue.topic) && keeps_group(seat.group);
-        self.store.retain_topics(&keeps_topic, |ledger| {
-            ledger.cursors.retain(|seat, _| keeps(seat));
-            ledger.locks.retain(|seat, _| keeps(seat));
-            ledger.transactions.retain(|_, transaction| keeps_topic(transaction.topic()));
-        });
+        self.store.retain_topics(&keeps_topic, |ledger| ledger.retain(&keeps_topic, &keeps_group));
         self.renewals.retain(keeps);
         self.readers.retain(keeps);
         self.shelves.retain(keeps);
         self.counter.retain(keeps);
+        self.upkeep.look_again();
     }
 
     /// Only a lone message can have any handling but the default.
@@ -85,19 +104,38 @@ impl Shard {
         Order { place, handling, ticket }: Order,
         messages: &[Message<'_>],
     ) {
-        if self.stopping.get() {
-            return broker.acknowledge(ticket, Err(Reason::Unavailable.because("the broker is stopping")));
+        let appended =
+            self.require_space(messages.iter().map(stored_size).sum()).and_then(|()| match handling {
+                Handling::Delayed(due) | Handling::Timed(due) => {
+                    Ok(self.schedule(place.key, due, &messages[0]))
+                }
+                Handling::Half(check_at) => self.begin(place.key, &messages[0], check_at),
+                _ => Ok(self.store.append(place.key, messages)),
+            });
+        match appended {
+            Ok(appended) => {
+                self.unacknowledged.borrow_mut().push_back((ticket, appended));
+                self.appended.ring();
+            }
+            Err(refusal) => broker.acknowledge(ticket, Err(refusal)),
         }
-        let appended = match handling {
-            Handling::Delayed(due) | Handling::Timed(due) => self.schedule(place.key, due, &messages[0]),
-            Handling::Half(check_at) => match self.begin(place.key, &messages[0], check_at) {
-                Ok(appended) => appended,
-                Err(refusal) => return broker.acknowledge(ticket, Err(refusal)),
-            },
-            _ => self.store.append(place.key, messages),
-        };
-        self.unacknowledged.borrow_mut().push_back((ticket, appended));
-        self.appended.ring();
+    }
+
+    #[inline]
+    fn require_space(&self, len: usize) -> Result<(), Refusal> {
+        if self.stopping.get() {
+            return Err(Reason::Unavailable.because("the broker is stopping"));
+        } else if self.store.take_space(len) {
+            self.is_full.set(false);
+            return Ok(());
+        }
+        let reserve = ByteSize(self.store.settings().reserve);
+        let remark =
+            format!("the disk is full but for its reserve of {reserve}; sends resume when space is freed");
+        if !self.is_full.replace(true) {
+            tracing::warn!("shard {}: {remark}", self.id);
+        }
+        Err(Reason::Unavailable.because(remark))
     }
 
     pub async fn acknowledge_forever(self: Rc<Self>, broker: Rc<Broker>) {

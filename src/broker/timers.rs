@@ -6,6 +6,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use async_lock::Mutex;
 use futures_lite::FutureExt;
 use futures_util::future::join_all;
 
@@ -15,9 +16,9 @@ use super::scan::count_within;
 use super::send::Ticket;
 use super::shard::Shard;
 use super::{Broker, Reason, Refusal};
-use crate::runtime::Millis;
+use crate::runtime::{Bell, Millis};
 use crate::store::message::{MAX_PROPERTIES, Message, flag};
-use crate::store::{self, Appended, Entry, Position, QueueKey, TopicId};
+use crate::store::{self, Appended, Entry, Position, QueueKey, SegmentId, TopicId};
 
 const TIMERS_AT_ONCE: usize = 256;
 /// The first timer goes whatever its size.
@@ -26,6 +27,13 @@ const BYTES_AT_ONCE: usize = 1 << 20;
 const MAX_SLEEP: Duration = Duration::from_secs(1);
 /// The queue of a timer that is a recall, whose body is its target's unique key.
 const RECALLS: u32 = u32::MAX;
+
+#[derive(Default)]
+pub struct Timers {
+    scheduled: Bell,
+    /// Held from reading timers until they have fired or moved.
+    ending: Mutex<()>,
+}
 
 impl Broker {
     /// Cancels the timers of `topic` that have this unique key and are due at exactly this time.
@@ -41,7 +49,7 @@ impl Broker {
             }
             // Reading the clock again could move the recall past its target.
             shard.store.schedule(queue, due - 1, &Message { body: &key, ..Message::default() });
-            shard.timer_scheduled.ring();
+            shard.timers.scheduled.ring();
             shard.store.commit().await;
             Ok(())
         };
@@ -63,7 +71,7 @@ impl Broker {
     pub(super) async fn fire_timers_forever(self: Rc<Self>, shard: Rc<Shard>) {
         loop {
             match shard.store.next_timer().map(|due| due.saturating_sub(self.host.now())) {
-                None => shard.timer_scheduled.rung().await,
+                None => shard.timers.scheduled.rung().await,
                 Some(0) => {
                     if let Err(error) = self.fire_due(&shard).await {
                         tracing::error!("timers cannot fire: {error}");
@@ -72,17 +80,16 @@ impl Broker {
                 }
                 Some(wait) => {
                     let sleep = self.host.sleep(Duration::from_millis(wait).min(MAX_SLEEP));
-                    shard.timer_scheduled.rung().or(sleep).await;
+                    shard.timers.scheduled.rung().or(sleep).await;
                 }
             }
         }
     }
 
     async fn fire_due(&self, shard: &Shard) -> store::Result<()> {
+        let alone = shard.timers.ending.lock().await;
         let mut timers = shard.store.due_timers(TIMERS_AT_ONCE).await;
-        timers.truncate(count_within(timers.iter().map(|timer| timer.size as usize), BYTES_AT_ONCE));
         let Some(&Entry { time: earliest, .. }) = timers.first() else { return Ok(()) };
-        shard.store.prefetch(&timers).await;
         let (topics, records) = shard.load_timers(&mut timers).await?;
 
         let (mut recalls, mut due) = (Vec::new(), Vec::new());
@@ -107,15 +114,38 @@ impl Broker {
         shard
             .store
             .fire(&timers, &due.into_iter().map(|(_, queue, message)| (queue, message)).collect::<Vec<_>>());
+        drop(alone);
         // Waiting keeps a flood of timers to the pace of the disk, and in step with ordinary sends.
         shard.store.commit().await;
         Ok(())
+    }
+
+    /// Writes the pending timers of `segment` to the log again. Says false if some must fire first.
+    pub(super) async fn carry_timers(&self, shard: &Shard, segment: SegmentId) -> store::Result<bool> {
+        loop {
+            let alone = shard.timers.ending.lock().await;
+            let mut timers = shard.store.pending_timers(segment, TIMERS_AT_ONCE).await?;
+            if timers.first().is_none_or(|first| first.time <= self.host.now()) {
+                return Ok(timers.is_empty());
+            }
+            let (topics, records) = shard.load_timers(&mut timers).await?;
+            let loaded = timers.iter().zip(topics).zip(Message::decode_all(&records));
+            let moves: Vec<_> = loaded
+                .filter(|((_, topic), _)| self.catalog.borrow().topic_by_id(*topic).is_some())
+                .map(|((timer, topic), message)| {
+                    (timer.time, QueueKey { topic, queue: message.queue }, message)
+                })
+                .collect();
+            shard.store.reschedule(&timers, &moves);
+            drop(alone);
+            shard.store.commit().await;
+        }
     }
 }
 
 impl Shard {
     pub(super) fn schedule(&self, queue: QueueKey, due: Millis, message: &Message<'_>) -> Appended {
-        self.timer_scheduled.ring();
+        self.timers.scheduled.ring();
         self.store.schedule(queue, due.max(self.host.now()), message)
     }
 
@@ -128,6 +158,8 @@ impl Shard {
     /// The topics and records of `timers`. Those are cut short before a damaged one, or down to it if it
     /// comes first, and then it has no record: it can never be delivered, and must not hold up the rest.
     async fn load_timers(&self, timers: &mut Vec<Entry>) -> store::Result<(Vec<TopicId>, Vec<u8>)> {
+        timers.truncate(count_within(timers.iter().map(|timer| timer.size as usize), BYTES_AT_ONCE));
+        self.store.prefetch(timers).await;
         let (mut topics, mut records) = (Vec::new(), Vec::new());
         let copy = |stored: store::Stored<'_>| {
             topics.push(stored.topic);

@@ -25,6 +25,19 @@ pub enum GroupCommand {
 }
 
 #[derive(Subcommand)]
+pub enum TopicCommand {
+    /// Delete all the messages in a topic's queues. Its timers and open transactions stay
+    Purge {
+        topic: String,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        server: Server,
+    },
+}
+
+#[derive(Subcommand)]
 pub enum DeadLettersCommand {
     /// Give a group its dead letters again, each with its retries afresh
     Redrive(GroupArgs),
@@ -75,7 +88,7 @@ fn plain(text: &str) -> String {
 }
 
 pub fn group(GroupCommand::Show(arguments): GroupCommand) -> anyhow::Result<()> {
-    let GroupReport { members, warnings } =
+    let GroupReport { members, warnings, expired_unread } =
         serde_json::from_slice(arguments.ask(request::GROUP_REPORT)?.body())?;
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(["MEMBER", "TOPIC", "FILTER"]);
@@ -84,7 +97,20 @@ pub fn group(GroupCommand::Show(arguments): GroupCommand) -> anyhow::Result<()> 
     }
     let mut out = std::io::stdout();
     writeln!(out, "{}", if members.is_empty() { "no member is online".into() } else { table.trim_fmt() })?;
+    if expired_unread > 0 {
+        writeln!(out, "expired before the group read them: {expired_unread} messages")?;
+    }
     Ok(warnings.iter().try_for_each(|warning| writeln!(out, "warning: {}", plain(warning)))?)
+}
+
+pub fn topic(TopicCommand::Purge { topic, yes, server }: TopicCommand) -> anyhow::Result<()> {
+    if !yes {
+        eprint!("delete every message of {}, read or not? [y/N] ", plain(&topic));
+        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+        anyhow::ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was deleted");
+    }
+    let count: u64 = server.ask(request::PURGE, vec![("topic", topic)])?.number("count")?;
+    Ok(writeln!(std::io::stdout(), "messages deleted: {count}")?)
 }
 
 pub fn dead_letters(DeadLettersCommand::Redrive(arguments): DeadLettersCommand) -> anyhow::Result<()> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
-use clap::{ArgMatches, Command};
+use clap::{ArgAction, ArgMatches, Command};
 use toml::Value;
 
 const FILE_FLAG: &str = "config";
@@ -36,16 +36,27 @@ fn with_text(mut command: Command, text: &str) -> anyhow::Result<Command> {
         } else if seen.contains(&key) {
             bail!("the key {key} is set twice");
         }
-        let value =
-            as_flag_value(&value).ok_or_else(|| anyhow!("{written} takes a string, number or boolean"))?;
+        let values = match value {
+            Value::Array(items)
+                if command
+                    .get_arguments()
+                    .any(|it| *it.get_id() == key && matches!(it.get_action(), ArgAction::Append)) =>
+            {
+                items
+            }
+            value => vec![value],
+        };
+        let values =
+            values.iter().map(as_flag_value).collect::<Option<Vec<_>>>().filter(|values| !values.is_empty());
+        let values = values.ok_or_else(|| anyhow!("{written} takes a string, number or boolean"))?;
+        let flags = values.iter().map(|value| format!("--{}={value}", key.replace('_', "-")));
         let alone = command.clone().mut_args(|flag| flag.env(None));
-        if let Err(error) = alone.try_get_matches_from(["", &format!("--{}={value}", key.replace('_', "-"))])
-        {
+        if let Err(error) = alone.try_get_matches_from([String::new()].into_iter().chain(flags)) {
             let explanation = error.to_string();
             let lines = explanation.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
             bail!("bad value for {written}: {}", lines.map(str::trim).collect::<Vec<_>>().join(" "));
         }
-        command = command.mut_arg(&key, |flag| flag.default_value(value));
+        command = command.mut_arg(&key, |flag| flag.default_values(values));
         seen.push(key);
     }
     Ok(command)

@@ -3,8 +3,11 @@
 mod admin;
 mod bench;
 mod config;
+mod control;
+mod directories;
 mod serve;
 mod settings;
+mod store;
 
 use std::process::ExitCode;
 
@@ -29,6 +32,12 @@ enum Command {
     ///
     /// Exits with a failure if a message is lost, duplicated, reordered or damaged.
     Bench(Box<bench::BenchArgs>),
+    /// Check, print, repair or back up what a broker has stored
+    #[command(subcommand)]
+    Store(store::StoreCommand),
+    /// Deal with topics
+    #[command(subcommand)]
+    Topic(admin::TopicCommand),
     /// Look at consumer groups
     #[command(subcommand)]
     Group(admin::GroupCommand),
@@ -46,6 +55,8 @@ pub fn run() -> ExitCode {
         Command::Group(command) => admin::group(command).map(|()| ExitCode::SUCCESS),
         Command::DeadLetters(command) => admin::dead_letters(command).map(|()| ExitCode::SUCCESS),
         Command::Transaction(command) => admin::transaction(command).map(|()| ExitCode::SUCCESS),
+        Command::Topic(command) => admin::topic(command).map(|()| ExitCode::SUCCESS),
+        Command::Store(command) => store::run(command),
         Command::Serve(settings) => serve::run(settings).map(|()| ExitCode::SUCCESS),
         Command::Bench(args) => bench::run(*args),
     });
@@ -67,4 +78,10 @@ fn parse() -> anyhow::Result<Command> {
 
 fn report(error: impl Into<anyhow::Error>) {
     eprintln!("error: {:#}", error.into());
+}
+
+/// Stops the process at once, so that nothing further is acknowledged.
+fn fail(error: impl Into<anyhow::Error>) -> ! {
+    report(error);
+    std::process::exit(1)
 }

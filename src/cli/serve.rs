@@ -2,33 +2,39 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 use futures_channel::oneshot;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::settings::Settings;
-use crate::broker::{Broker, Config, Mail};
-use crate::remoting::server::{Advertised, Server};
+use super::{control, directories, fail};
+use crate::broker::{Broker, Config, Mail, Retention};
+use crate::remoting::server::{Advertised, MAX_TURNED_AWAY, Server};
 use crate::runtime::cores::{self, Cpus};
 use crate::runtime::mailbox::{self, Address};
 use crate::runtime::net::Port;
-use crate::runtime::preflight::{self, Unfit};
-use crate::runtime::{DirectDisk, Machine};
-use crate::store::{Flush, Folder, Lock, Manifest};
+use crate::runtime::{Machine, preflight};
+use crate::store::offline::backup;
+use crate::store::{Flush, Layout};
 
+const MAX_OPEN_FILES: usize = 256;
+/// Its rings and wake-ups, files that are still being read after they have left the cache, and the process's own.
+const FILES_PER_CORE: usize = 48;
+const FILES_PER_SHARD: usize = 16;
+const MEMORY_PER_CONNECTION: usize = 16 << 10;
 /// Lets the last acknowledgements cross cores and leave their sockets.
 const FAREWELL: Duration = Duration::from_millis(50);
 
 pub fn run(settings: Settings) -> anyhow::Result<()> {
     let cpus = settings.cpus.clone().unwrap_or_else(Cpus::allowed);
     let cores = cpus.as_slice().len();
-    let config = Config {
+    let mut config = Config {
         cluster_name: settings.cluster_name.clone(),
         broker_name: settings.broker_name.clone(),
         auto_create_topics: settings.auto_create_topics,
@@ -37,29 +43,44 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
             .memory
             .map_or_else(|| preflight::total_memory().map(|all| all / 4), |size| Ok(size.0))?
             as usize,
+        open_files: MAX_OPEN_FILES,
+        retention: Retention {
+            age: settings.retention,
+            size: settings.retention_size,
+            when_full: settings.when_full,
+        },
+        disk_reserve: settings.disk_reserve.map(|size| size.0),
     };
     config.check(cores)?;
     preflight::check_kernel()?;
-    let (data_dir, _lock) = claim_directory(&settings.data_dir)?;
+    let (data_dirs, _locks) = directories::claim(&settings.data_dir)?;
     let name_server =
         listen(SocketAddr::new(settings.bind, settings.name_server_port), "--name-server-port")?;
     let broker = listen(SocketAddr::new(settings.bind, settings.broker_port), "--broker-port")?;
     let (ip, port) = settings.advertise.unzip();
     let advertised = Advertised { ip, port: port.flatten().unwrap_or(broker.address()?.port()) };
-    let banner = banner(&config, &cpus, &data_dir, [name_server.address()?, broker.address()?], advertised);
+    let banner = banner(&config, &cpus, &data_dirs, [name_server.address()?, broker.address()?], advertised);
 
-    let manifest = open_manifest(cpus.as_slice()[0], data_dir.clone(), cores)?;
+    let layout = open_layout(cpus.as_slice()[0], data_dirs.clone(), cores)?;
+    let max_connections;
+    (config.open_files, max_connections) = divide_descriptors(cores, layout.homes.len(), config.memory)?;
+    let backups = control::listen(&data_dirs[0])
+        .inspect_err(|error| tracing::warn!("backups cannot be taken: {error}"))
+        .ok();
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     let (stop, stop_wanted) = oneshot::channel();
-    let mut front = Some(Front { ports: vec![name_server, broker], banner, stop_wanted });
+    let mut front = Some(Front { ports: vec![name_server, broker], banner, backups, stop_wanted });
     let mut threads = Vec::new();
-    for ((&cpu, address), server) in
-        cpus.as_slice().iter().zip(mailbox::network(cores)).zip(Server::for_cores(cores, advertised))
+    for ((&cpu, address), server) in cpus
+        .as_slice()
+        .iter()
+        .zip(mailbox::network(cores))
+        .zip(Server::for_cores(cores, max_connections, advertised))
     {
         let core = Core {
             config: config.clone(),
-            data_dir: data_dir.clone(),
-            manifest,
+            data_dirs: data_dirs.clone(),
+            layout: layout.clone(),
             address,
             server,
             front: front.take(),
@@ -82,28 +103,17 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Stops the process at once, so that nothing further is acknowledged.
-fn fail(error: impl Into<anyhow::Error>) -> ! {
-    super::report(error);
-    std::process::exit(1)
-}
-
-fn claim_directory(directory: &Path) -> anyhow::Result<(PathBuf, Lock)> {
-    let create = || -> io::Result<PathBuf> {
-        let created =
-            directory.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists()).count();
-        std::fs::create_dir_all(directory)?;
-        let directory = directory.canonicalize()?;
-        // A new directory survives a power cut only once its parent is flushed.
-        for parent in directory.ancestors().skip(1).take(created) {
-            std::fs::File::open(parent)?.sync_all()?;
-        }
-        Ok(directory)
-    };
-    let directory = create().map_err(|error| Unfit::Unwritable(directory.into(), error))?;
-    let lock = Lock::take(&directory)?;
-    preflight::check_directory(&directory)?;
-    Ok((directory, lock))
+/// How many files each core may keep open for reading, and how many connections that leaves room for.
+fn divide_descriptors(cores: usize, shards: usize, memory: usize) -> anyhow::Result<(usize, usize)> {
+    let limit = preflight::open_file_limit();
+    let open_files = (limit / 8 / cores).clamp(4, MAX_OPEN_FILES);
+    let needed = MAX_TURNED_AWAY + cores * (open_files + FILES_PER_CORE) + shards * FILES_PER_SHARD;
+    ensure!(
+        limit > needed,
+        "the limit of open files is {limit}, and the broker itself needs {needed}; raise it with `ulimit -n 65536` \
+         or systemd's LimitNOFILE=65536"
+    );
+    Ok((open_files, (limit - needed).min(memory / MEMORY_PER_CONNECTION)))
 }
 
 fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<Port> {
@@ -117,20 +127,21 @@ fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<Port> {
     })
 }
 
-async fn open_folder(data_dir: &Path, cpu: usize) -> anyhow::Result<Folder> {
-    let disk = DirectDisk::new(&data_dir.join(format!("cpu-{cpu}.tmp"))).await;
-    Ok(Folder::new(Rc::new(disk.map_err(|error| Unfit::Unwritable(data_dir.into(), error))?), data_dir))
-}
-
-fn open_manifest(cpu: usize, data_dir: PathBuf, shards: usize) -> anyhow::Result<Manifest> {
-    let open = async move || Ok(Manifest::open(&open_folder(&data_dir, cpu).await?, &Machine, shards).await?);
+fn open_layout(cpu: usize, data_dirs: Vec<PathBuf>, cores: usize) -> anyhow::Result<Layout> {
+    let seeks: Vec<_> = data_dirs.iter().map(|directory| preflight::seeks(directory)).collect();
+    let open = async move || {
+        let layout =
+            Layout::open(&directories::open(&data_dirs, "layout").await?, &Machine, cores, &seeks).await?;
+        data_dirs.iter().try_for_each(|directory| backup::adopt(directory))?;
+        Ok(layout)
+    };
     cores::start(cpu, open).context("cannot start a core")?.join()?
 }
 
 fn banner(
     config: &Config,
     cpus: &Cpus,
-    data_dir: &Path,
+    data_dirs: &[PathBuf],
     [names, broker]: [SocketAddr; 2],
     advertised: Advertised,
 ) -> String {
@@ -140,15 +151,20 @@ fn banner(
     };
     let advertised =
         advertised.ip.map(|ip| format!("advertised   {}\n", SocketAddr::new(ip, advertised.port)));
+    let size = config.retention.size.map(|size| format!(", up to {}", ByteSize(size))).unwrap_or_default();
     format!(
         "pintle {} as {} in {}\nname server  {names}\nbroker       {broker}\n{}cpus         {cpus}\n\
-         memory       up to {}\ndata         {}\nflush        {durability}\nready\n",
+         memory       up to {}\n{}retention    {}{size}\nflush        {durability}\nready\n",
         env!("CARGO_PKG_VERSION"),
         config.broker_name,
         config.cluster_name,
         advertised.unwrap_or_default(),
         ByteSize(config.memory as u64),
-        data_dir.display(),
+        data_dirs
+            .iter()
+            .map(|directory| format!("data         {}\n", directory.display()))
+            .collect::<String>(),
+        humantime::format_duration(Duration::from_millis(config.retention.age)),
     )
 }
 
@@ -156,13 +172,14 @@ fn banner(
 struct Front {
     ports: Vec<Port>,
     banner: String,
+    backups: Option<control::Backups>,
     stop_wanted: oneshot::Receiver<oneshot::Sender<()>>,
 }
 
 struct Core {
     config: Config,
-    data_dir: PathBuf,
-    manifest: Manifest,
+    data_dirs: Vec<PathBuf>,
+    layout: Layout,
     address: Address<Mail>,
     server: Server,
     front: Option<Front>,
@@ -171,14 +188,15 @@ struct Core {
 impl Core {
     /// Returns only if the core cannot start. Otherwise it ends with the process.
     async fn run(self, cpu: usize) -> anyhow::Result<()> {
-        let root = open_folder(&self.data_dir, cpu).await?;
+        let roots = directories::open(&self.data_dirs, &format!("cpu-{cpu}")).await?;
         let broker =
-            Broker::start(self.config, Rc::new(Machine), root, self.manifest, self.address, |error| {
+            Broker::start(self.config, Rc::new(Machine), roots, self.layout, self.address, |error| {
                 fail(error)
             })
             .await?;
-        if let Some(Front { ports, banner, stop_wanted }) = self.front {
+        if let Some(Front { ports, banner, backups, stop_wanted }) = self.front {
             self.server.start(&broker, ports);
+            backups.into_iter().for_each(|backups| broker.spawn(backups.serve(broker.clone())));
             // A broker whose output nobody reads should still serve.
             let _ = io::stdout().write_all(banner.as_bytes());
             let stopped = stop_wanted.await?;

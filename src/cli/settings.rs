@@ -5,15 +5,17 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 
+use crate::broker::WhenFull;
+use crate::runtime::Millis;
 use crate::runtime::cores::Cpus;
 use crate::runtime::net::preferred_address;
 use crate::store::Flush;
 
 #[derive(clap::Args, Debug)]
 pub struct Settings {
-    /// Where messages are stored, on a file system with O_DIRECT
+    /// Where messages are stored, on a file system with O_DIRECT; repeat it for each further disk
     #[arg(long, value_name = "DIR", default_value = "./data")]
-    pub data_dir: PathBuf,
+    pub data_dir: Vec<PathBuf>,
 
     /// The address to listen on; 0.0.0.0 listens on all
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
@@ -45,6 +47,23 @@ pub struct Settings {
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<ByteSize>,
 
+    /// How long messages are kept, read or not, counting only the time that the broker runs
+    #[arg(long, value_name = "TIME", default_value = "72h", value_parser = retention)]
+    pub retention: Millis,
+
+    /// Delete the oldest messages, read or not, when all take more than this, such as 500GiB
+    #[arg(long, value_name = "SIZE", value_parser = retention_size)]
+    pub retention_size: Option<u64>,
+
+    /// The space that sends leave free on each disk
+    /// [default: a tenth of the disk, and at most 256MiB for each shard on it]
+    #[arg(long, value_name = "SIZE")]
+    pub disk_reserve: Option<ByteSize>,
+
+    /// What happens when a disk is full but for its reserve
+    #[arg(long, value_name = "ACTION", default_value = "refuse", ignore_case = true)]
+    pub when_full: WhenFull,
+
     /// The name of this broker in routes
     #[arg(long, value_name = "NAME", default_value = "broker-a")]
     pub broker_name: String,
@@ -72,4 +91,18 @@ fn resolve(address: &str) -> Result<(IpAddr, Option<u16>), String> {
         return Err("clients cannot dial this address".into());
     }
     Ok((best.ip(), Some(best.port()).filter(|&port| port != 0)))
+}
+
+fn retention(text: &str) -> Result<Millis, String> {
+    // "M" is months to the parser, and minutes to most people.
+    match humantime::parse_duration(&text.to_lowercase()).map(|age| Millis::try_from(age.as_millis())) {
+        Ok(Ok(age @ 1000..)) => Ok(age),
+        _ => Err("give a time of at least a second with its unit, such as 90m, 72h or 7d".into()),
+    }
+}
+
+/// A bare number is bytes, and one that was meant as gigabytes would delete everything.
+fn retention_size(text: &str) -> Result<u64, String> {
+    let size = text.parse::<ByteSize>().ok().filter(|&size| size >= ByteSize::mib(1));
+    size.map(|size| size.0).ok_or_else(|| "give a size of at least 1MiB with its unit, such as 500GiB".into())
 }

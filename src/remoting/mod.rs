@@ -5,5 +5,7 @@ pub mod codec;
 mod connection;
 mod fault;
 mod handlers;
+mod intake;
 mod output;
+mod rations;
 pub mod server;

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 /// A body this large is written from where it is instead of being copied.
 const WORTH_A_SLICE: usize = 8 << 10;
-/// What an idle connection may keep allocated.
+/// What a busy connection keeps allocated between writes.
 const KEPT_CAPACITY: usize = 64 << 10;
 const MAX_SLICES: usize = 32;
 
@@ -49,6 +49,13 @@ impl Output {
         let buffers = self.queued.iter().chain([&self.open]).take(MAX_SLICES).enumerate();
         let unwritten = buffers.map(|(at, buffer)| &buffer[if at == 0 { self.written } else { 0 }..]);
         unwritten.filter(|bytes| !bytes.is_empty()).map(IoSlice::new).collect()
+    }
+
+    /// Frees what a connection with nothing to write has kept.
+    pub fn shrink(&mut self) {
+        if self.len() == 0 {
+            *self = Self::default();
+        }
     }
 
     pub fn advance(&mut self, len: usize) {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use glommio::GlommioError;
 use glommio::io::{Directory, DmaFile, OpenOptions};
 
-use super::{Access, Disk, DmaBuffer, File, LocalFuture, ReadBuffer};
+use super::{Access, Disk, DmaBuffer, File, LocalFuture, ReadBuffer, Space};
 
 /// Works only on the core that made it.
 pub struct DirectDisk(());
@@ -54,6 +54,11 @@ impl Disk for DirectDisk {
             };
             Ok(Rc::new(options.dma_open(path).await?) as Rc<dyn File>)
         })
+    }
+
+    fn space(&self, directory: &Path) -> io::Result<Space> {
+        let stats = rustix::fs::statvfs(directory)?;
+        Ok(Space { free: stats.f_bavail * stats.f_frsize, total: stats.f_blocks * stats.f_frsize })
     }
 
     fn list<'a>(&'a self, directory: &'a Path) -> LocalFuture<'a, io::Result<Vec<String>>> {

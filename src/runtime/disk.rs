@@ -31,11 +31,20 @@ pub enum Access {
     Create,
 }
 
+/// Of a file system, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub free: u64,
+    pub total: u64,
+}
+
 /// Changes to a directory are durable only after [`Disk::sync_directory`].
 pub trait Disk {
     /// An aligned buffer with arbitrary contents.
     fn buffer(&self, len: usize) -> DmaBuffer;
     fn open<'a>(&'a self, path: &'a Path, access: Access) -> LocalFuture<'a, io::Result<Rc<dyn File>>>;
+    /// Of the file system that holds `directory`. This does not wait for the device.
+    fn space(&self, directory: &Path) -> io::Result<Space>;
     /// The names in a directory, in any order.
     fn list<'a>(&'a self, directory: &'a Path) -> LocalFuture<'a, io::Result<Vec<String>>>;
     /// Succeeds if the directory exists already.
@@ -51,7 +60,7 @@ pub trait File {
     /// Writes the whole buffer or fails.
     fn write(&self, at: u64, buffer: DmaBuffer) -> LocalFuture<'_, io::Result<()>>;
     fn sync(&self) -> LocalFuture<'_, io::Result<()>>;
-    /// Grows the file to `len` with reserved space that reads as zeros.
+    /// Grows the file to at least `len` with reserved space that reads as zeros.
     fn allocate(&self, len: u64) -> LocalFuture<'_, io::Result<()>>;
     fn truncate(&self, len: u64) -> LocalFuture<'_, io::Result<()>>;
 }

@@ -12,5 +12,5 @@ pub mod preflight;
 
 pub use bell::Bell;
 pub use direct::DirectDisk;
-pub use disk::{Access, BLOCK, Disk, DmaBuffer, File, ReadBuffer, heap_buffer};
+pub use disk::{Access, BLOCK, Disk, DmaBuffer, File, ReadBuffer, Space, heap_buffer};
 pub use host::{Host, LocalFuture, Machine, Millis};

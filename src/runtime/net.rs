@@ -7,13 +7,14 @@ use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::{AcceptedTcpStream, TcpListener, TcpStream};
 use socket2::{Domain, SockRef, Socket, Type};
 
 const BACKLOG: i32 = 4096;
+const BIND_PATIENCE: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A host's first address, IPv4 if it has one: some clients cannot read a message whose hosts are IPv6.
@@ -32,7 +33,14 @@ impl Port {
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
-        socket.bind(&address.into())?;
+        // The ring of a process that was just killed holds on to its socket for a moment.
+        let give_up = Instant::now() + BIND_PATIENCE;
+        while let Err(error) = socket.bind(&address.into()) {
+            if error.kind() != io::ErrorKind::AddrInUse || Instant::now() > give_up {
+                return Err(error);
+            }
+            std::thread::sleep(BIND_PATIENCE / 200);
+        }
         socket.listen(BACKLOG)?;
         Ok(Self { socket: socket.into() })
     }
@@ -123,6 +131,11 @@ impl Stream {
             bytes = &bytes[poll_fn(|context| self.poll_write(context, bytes)).await?..];
         }
         Ok(())
+    }
+
+    /// The bytes that have arrived and are not read yet.
+    pub fn unread_len(&self) -> usize {
+        self.with_socket(|socket| rustix::io::ioctl_fionread(&*socket)).unwrap_or(0) as usize
     }
 
     /// Ends the connection, which wakes the tasks that wait to read or write.

@@ -3,13 +3,18 @@
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The least that glommio starts with.
 const MIN_LOCKED_MEMORY: u64 = 512 << 10;
+
+/// Less than one turn of the fastest platter.
+const MECHANICAL_FLUSH: Duration = Duration::from_millis(3);
+const FLUSHES_TIMED: usize = 12;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unfit {
@@ -89,4 +94,35 @@ pub fn total_memory() -> Result<u64, sysinfo::Error> {
     );
     let limits = system.process(own).and_then(sysinfo::Process::cgroup_limits);
     Ok(limits.map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory()))
+}
+
+pub fn open_file_limit() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+}
+
+/// Whether `directory` is on a disk with a head to move. Virtual disks often claim so, and a RAID controller's
+/// cache can hide it, so the claim is put to the test.
+pub fn seeks(directory: &Path) -> bool {
+    let claims_to = || -> io::Result<bool> {
+        let device = fs::metadata(directory)?.dev();
+        let device = PathBuf::from(format!("/sys/dev/block/{}:{}", libc::major(device), libc::minor(device)));
+        // A partition's queue is its disk's.
+        let read = |queue| fs::read_to_string(device.join(queue).join("rotational"));
+        Ok(read("queue").or_else(|_| read("../queue"))?.trim() == "1")
+    };
+    let probe = directory.join("probe.tmp");
+    let is_slow = || -> io::Result<bool> {
+        let file = fs::File::create(&probe)?;
+        for _ in 0..FLUSHES_TIMED {
+            let start = Instant::now();
+            file.write_all_at(&[1], 0).and_then(|()| file.sync_data())?;
+            if start.elapsed() < MECHANICAL_FLUSH {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    };
+    let seeks = claims_to().unwrap_or(false) && is_slow().unwrap_or(false);
+    let _ = fs::remove_file(probe);
+    seeks
 }

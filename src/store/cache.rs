@@ -19,7 +19,6 @@ pub const PAGE: usize = 16 << 10;
 const MAX_PAGES_PER_READ: usize = 32;
 /// Keeps the device's queue short enough that commits do not wait behind a backlog.
 const MAX_READS_IN_FLIGHT: usize = 16;
-const MAX_OPEN_FILES: NonZero<usize> = NonZero::new(256).unwrap();
 
 /// Shorter than [`PAGE`] only at the end of a file.
 pub type Page = Rc<[u8]>;
@@ -52,12 +51,12 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(memory: usize) -> Self {
+    pub fn new(memory: usize, open_files: usize) -> Self {
         Self {
             // A bounded one would allocate its whole table at once.
             pages: RefCell::new(LruCache::unbounded()),
             max_pages: memory / PAGE,
-            files: RefCell::new(LruCache::new(MAX_OPEN_FILES)),
+            files: RefCell::new(LruCache::new(NonZero::new(open_files).unwrap_or(NonZero::<usize>::MIN))),
             loading: RefCell::default(),
             loaded: Event::new(),
             reads: Semaphore::new(MAX_READS_IN_FLIGHT),

@@ -1,6 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::ShardId;
 use super::envelope::FORMAT_VERSION;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -11,7 +12,9 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{path} is damaged at byte {at}: {what}")]
     Damaged { path: PathBuf, at: usize, what: &'static str },
-    #[error("{0} is missing, and the log cannot do without it; put it back or restore a backup")]
+    #[error(
+        "{0} is missing, and the log cannot do without it; put it back, restore a backup, or run `pintle store repair`"
+    )]
     Missing(PathBuf),
     #[error("{0} has format version {1} and this pintle reads up to {FORMAT_VERSION}; run a newer pintle")]
     NewerFormat(PathBuf, u32),
@@ -19,10 +22,27 @@ pub enum Error {
     Foreign(PathBuf),
     #[error("{0} is in use by another pintle; stop that one or choose another --data-dir")]
     Locked(PathBuf),
+    #[error("no data directory has shard-{0:03}; give every --data-dir that this broker has had")]
+    MissingShard(ShardId),
+    #[error("{0} is in another data directory too; remove the copy")]
+    Doubled(PathBuf),
+    /// It was deleted while it was being read.
+    #[error("the message has expired")]
+    Expired,
 }
 
 impl Error {
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+
     pub(super) fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
+}
+
+/// A read that expiry overtook has found nothing.
+pub fn unless_expired<T: Default>(outcome: Result<T>) -> Result<T> {
+    if let Err(Error::Expired) = outcome { Ok(T::default()) } else { outcome }
 }

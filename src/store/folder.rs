@@ -3,15 +3,18 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::str::FromStr;
+use std::time::Duration;
 
 use futures_lite::{Stream, StreamExt};
 
-use super::{Error, Result, SegmentId, ShardId};
-use crate::runtime::{Access, Disk, DmaBuffer, File, ReadBuffer};
+use super::{Error, Position, Result, SegmentId, ShardId};
+use crate::runtime::{Access, BLOCK, Disk, DmaBuffer, File, Host, ReadBuffer, Space};
 
 /// The size of each read or write when a file is streamed.
 const STRIDE: usize = 512 << 10;
 const READS_AHEAD: usize = 4;
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(200);
 const TEMPORARY_SUFFIX: &str = "tmp";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +24,21 @@ pub enum Name {
     Checkpoint,
     Log(SegmentId),
     Index(SegmentId),
+    /// What a repair overwrote in a segment, from this byte on.
+    Damaged(SegmentId, u32),
+}
+
+impl Name {
+    pub(super) fn path_in(self, directory: &Path) -> PathBuf {
+        directory.join(match self {
+            Self::Manifest => "manifest".into(),
+            Self::Shard(shard) => format!("shard-{shard:03}"),
+            Self::Checkpoint => "checkpoint".into(),
+            Self::Log(segment) => format!("{segment:010}.log"),
+            Self::Index(segment) => format!("{segment:010}.index"),
+            Self::Damaged(segment, at) => format!("{segment:010}-{at}.damaged"),
+        })
+    }
 }
 
 /// The data directory, or one shard's directory in it.
@@ -40,13 +58,7 @@ impl Folder {
     }
 
     pub(super) fn path_of(&self, name: Name) -> PathBuf {
-        self.path.join(match name {
-            Name::Manifest => "manifest".into(),
-            Name::Shard(shard) => format!("shard-{shard:03}"),
-            Name::Checkpoint => "checkpoint".into(),
-            Name::Log(segment) => format!("{segment:010}.log"),
-            Name::Index(segment) => format!("{segment:010}.index"),
-        })
+        name.path_in(&self.path)
     }
 
     pub(super) fn damaged(&self, name: Name, at: usize, what: &'static str) -> Error {
@@ -65,13 +77,48 @@ impl Folder {
         self.disk.sync_directory(&self.path).await.map_err(failed("flush", &self.path))
     }
 
-    /// The numbers of the log files here, ascending.
-    pub(super) async fn segments(&self) -> Result<Vec<SegmentId>> {
+    /// If that cannot be told, a write will soon say what is wrong.
+    pub fn space(&self) -> Space {
+        self.disk.space(&self.path).unwrap_or(Space { free: u64::MAX / 2, total: u64::MAX / 2 })
+    }
+
+    /// Repeats `attempt` for as long as it fails because the disk is full.
+    pub(super) async fn until_there_is_room(
+        &self,
+        host: &dyn Host,
+        attempt: impl AsyncFn() -> Result<()>,
+    ) -> Result<()> {
+        let mut has_warned = false;
+        loop {
+            match attempt().await {
+                Err(error) if error.is_disk_full() && !std::mem::replace(&mut has_warned, true) => {
+                    tracing::warn!("waiting for space: {error}")
+                }
+                Err(error) if error.is_disk_full() => host.sleep(FULL_DISK_PAUSE).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// The numbers between `prefix` and `suffix` in the names here, ascending.
+    async fn numbers<N: FromStr + Ord>(&self, prefix: &str, suffix: &str) -> Result<Vec<N>> {
         let names = self.disk.list(&self.path).await.map_err(failed("list", &self.path))?;
-        let mut segments: Vec<_> =
-            names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect();
-        segments.sort_unstable();
-        Ok(segments)
+        let number = |name: &String| name.strip_prefix(prefix)?.strip_suffix(suffix)?.parse().ok();
+        let mut numbers: Vec<_> = names.iter().filter_map(number).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    pub(super) async fn segments(&self) -> Result<Vec<SegmentId>> {
+        self.numbers("", ".log").await
+    }
+
+    pub(super) async fn indexes(&self) -> Result<Vec<SegmentId>> {
+        self.numbers("", ".index").await
+    }
+
+    pub(super) async fn shards(&self) -> Result<Vec<ShardId>> {
+        self.numbers("shard-", "").await
     }
 
     pub(super) async fn open(&self, name: Name, access: Access) -> Result<Handle> {
@@ -92,20 +139,33 @@ impl Folder {
         Ok(whole)
     }
 
-    /// Durably replaces a file, all at once, with `blocks` and room to grow to `capacity`.
-    pub(super) async fn replace(&self, name: Name, blocks: &[u8], capacity: usize) -> Result<()> {
+    /// Durably replaces a file, all at once.
+    pub(super) async fn replace(&self, name: Name, blocks: &[u8]) -> Result<()> {
         let path = self.path_of(name);
         let file = self.open_path(path.with_added_extension(TEMPORARY_SUFFIX), Access::Create).await?;
-        file.file.allocate(capacity.max(blocks.len()) as u64).await.map_err(failed("allocate", &path))?;
+        if let Err(error) = file.allocate(blocks.len()).await {
+            // What it did get is needed elsewhere.
+            return file.truncate(0).await.and(Err(error));
+        }
         file.write_copy(0, blocks).await?;
         file.sync().await?;
         self.disk.rename(&file.path, &path).await.map_err(failed("replace", &path))?;
         self.sync().await
     }
 
+    /// Cuts a segment's file after the block in which it ends.
+    pub(super) async fn shorten(&self, end: Position) -> Result<()> {
+        let file = self.open(Name::Log(end.segment()), Access::Write).await?;
+        file.truncate(end.offset().next_multiple_of(BLOCK)).await
+    }
+
+    /// Succeeds if there is no such file.
     pub(super) async fn remove(&self, name: Name) -> Result<()> {
         let path = self.path_of(name);
-        self.disk.remove(&path).await.map_err(failed("remove", &path))
+        match self.disk.remove(&path).await.map_err(failed("remove", &path)) {
+            Err(error) if error.is_not_found() => Ok(()),
+            outcome => outcome,
+        }
     }
 }
 
@@ -149,6 +209,10 @@ impl Handle {
 
     pub async fn sync(&self) -> Result<()> {
         self.file.sync().await.map_err(failed("flush", &self.path))
+    }
+
+    pub async fn allocate(&self, len: usize) -> Result<()> {
+        self.file.allocate(len as u64).await.map_err(failed("allocate", &self.path))
     }
 
     pub async fn truncate(&self, len: usize) -> Result<()> {

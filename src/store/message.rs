@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use bytes::{Buf, BufMut};
 
+use super::Position;
 use super::properties::{Properties, UNIQUE_KEY};
 use crate::runtime::Millis;
 
@@ -82,6 +83,11 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn claims_its_key(&self) -> bool {
         self.system_flags & (flag::DEDUPLICATED | flag::COMMITTED) != 0
+    }
+
+    /// One that is stored again outside any queue stays known by the position that it had.
+    pub(super) fn first_position(&self, new: Position) -> u64 {
+        if self.position == 0 { new.0 } else { self.position }
     }
 
     pub fn unique_key(&self) -> &'a [u8] {

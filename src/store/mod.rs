@@ -2,14 +2,16 @@
 //! `docs/storage-format.md` describes the files. Nothing here knows of groups or protocols.
 
 mod cache;
+mod clock;
 mod envelope;
 mod error;
 mod folder;
 mod ids;
 mod index;
+mod layout;
 mod log;
-mod manifest;
 pub mod message;
+pub mod offline;
 pub mod offset_id;
 mod parked;
 mod payload;
@@ -17,8 +19,10 @@ pub mod properties;
 mod queues;
 mod read;
 mod recovery;
+mod retention;
 mod sealing;
 mod search;
+mod space;
 mod state;
 mod timers;
 mod visibility;
@@ -26,26 +30,32 @@ mod visibility;
 use std::cell::{Cell, Ref};
 use std::convert::Infallible;
 use std::rc::Rc;
+use std::time::Duration;
 
 pub use cache::Cache;
-pub use error::{Error, Result};
+pub use error::{Error, Result, unless_expired};
 pub use folder::Folder;
 pub use ids::{Position, QueueKey, SegmentId, ShardId, TopicId};
 pub use index::{Entry, Keys, key_hash, tag_hash};
+pub use layout::{ARCHIVE, Layout, Lock};
 pub use log::Flush;
 pub use log::record::MAX_GROUP;
 use log::record::{self, Kind};
 use log::{Log, SegmentHeader};
-pub use manifest::{Lock, MAX_SHARDS, Manifest};
 use message::Message;
 pub use parked::Parked;
 pub use payload::Stored;
-use recovery::Recovery;
+use recovery::{Recovery, unless_full};
+pub use retention::{Oldest, Usage};
+pub use sealing::Cut;
 use smallvec::SmallVec;
 pub use state::Ledger;
 use state::State;
 
-use crate::runtime::{Host, LocalFuture, Millis};
+use crate::runtime::{BLOCK, Host, LocalFuture, Millis};
+
+const SEGMENTS_IN_ROOM: u64 = 40;
+const MIN_CAPACITY: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -54,6 +64,8 @@ pub struct Settings {
     pub tail_memory: usize,
     /// A segment closes early when its index has grown to this.
     pub index_memory: usize,
+    /// New messages leave this much of the disk free.
+    pub reserve: u64,
 }
 
 impl Settings {
@@ -66,7 +78,14 @@ impl Settings {
             segment_capacity: log::MAX_CAPACITY,
             tail_memory: memory - 2 * index_memory,
             index_memory,
+            reserve: 0,
         }
+    }
+
+    /// Suits a shard to the `room` that its log can have at most: space is freed a segment at a time.
+    pub fn within(self, room: u64) -> Self {
+        let capacity = usize::try_from(room / SEGMENTS_IN_ROOM).unwrap_or(usize::MAX).max(MIN_CAPACITY);
+        Self { segment_capacity: self.segment_capacity.min(capacity.next_multiple_of(BLOCK)), ..self }
     }
 }
 
@@ -95,35 +114,53 @@ pub struct Store<L> {
     host: Rc<dyn Host>,
     folder: Folder,
     cache: Rc<Cache>,
-    index_memory: usize,
+    settings: Settings,
     log: Log,
     state: State<L>,
     visibility: visibility::Visibility,
     sealing: sealing::Sealing,
     /// Timers of the open segment that are due by this time may have fired.
     timers_taken_up_to: Cell<Millis>,
+    /// The host's uptime and the shard's running time at the start.
+    opened_at: (Duration, Millis),
+    /// The bytes that may be taken without asking the disk again.
+    credit: Cell<u64>,
+    carried: Cell<u64>,
 }
 
 impl<L: Ledger> Store<L> {
-    /// Recovers a shard of the data directory `root`. Appends are written after [`Self::start`].
+    /// Recovers a shard of the data directories `roots`. Appends are written after [`Self::start`].
     pub async fn open(
         host: Rc<dyn Host>,
-        root: &Folder,
-        manifest: &Manifest,
+        (roots, layout): (&[Folder], &Layout),
         shard: ShardId,
         cache: Rc<Cache>,
         settings: Settings,
     ) -> Result<Self> {
-        let folder = root.shard(shard);
-        let state = State::restore(&folder, cache.clone()).await;
-        let recovery = Recovery { folder: &folder, identity: manifest.identity, shard, state: &state };
+        let folder = layout.folder(roots, shard);
+        let recovery = Recovery::<L>::begin(&folder, layout.identity, shard, &cache).await?;
         recovery.run().await?;
-        let next = SegmentHeader::new(manifest.identity, shard, recovery.next_segment(), &*host);
-        let log = Log::new(host.clone(), folder.clone(), &settings, recovery.end(), next);
-        log.prepare_planned().await?;
-        let (index_memory, (visibility, sealing, timers_taken_up_to)) =
-            (settings.index_memory, Default::default());
-        Ok(Self { host, folder, cache, index_memory, log, state, visibility, sealing, timers_taken_up_to })
+        let (end, state) = (recovery.end(), recovery.state);
+        let next = SegmentHeader::new(layout.identity, shard, state.next_segment(), &*host);
+        let log = Log::new(host.clone(), folder.clone(), &settings, end, next);
+        unless_full(log.prepare_planned().await)?;
+        let (sealing, opened_at) =
+            (sealing::Sealing::of(state.index.unsealed()), (host.uptime(), state.clock.borrow().last_tick()));
+        let (visibility, timers_taken_up_to, credit, carried) = Default::default();
+        Ok(Self {
+            host,
+            folder,
+            cache,
+            settings,
+            log,
+            state,
+            visibility,
+            sealing,
+            timers_taken_up_to,
+            opened_at,
+            credit,
+            carried,
+        })
     }
 
     /// Starts the shard's background work. `fail` is told of a failed write or flush, and must stop the broker.
@@ -145,6 +182,10 @@ impl<L: Ledger> Store<L> {
 
     pub fn ledger(&self) -> Ref<'_, L> {
         self.state.ledger.borrow()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// Where the log ends, committed or not.
@@ -198,7 +239,12 @@ impl<L: Ledger> Store<L> {
         self.state.apply_change(change);
     }
 
-    fn append_step(&self, messages: &[(QueueKey, Message<'_>)], kind: Kind, last: &impl serde::Serialize) {
+    fn append_step(
+        &self,
+        messages: &[(QueueKey, Message<'_>)],
+        kind: Kind,
+        last: &impl serde::Serialize,
+    ) -> Position {
         let last = postcard::to_stdvec(last).expect("stored values have known lengths");
         self.make_room(
             messages.iter().map(|(_, message)| stored_size(message)).sum::<usize>()
@@ -208,7 +254,7 @@ impl<L: Ledger> Store<L> {
         for (queue, message) in messages {
             self.put_messages(*queue, std::slice::from_ref(message), true);
         }
-        self.log.append(kind, false, last.len(), |_, out| out.copy_from_slice(&last));
+        self.log.append(kind, false, last.len(), |_, out| out.copy_from_slice(&last))
     }
 
     /// Forgets the queues of other topics, and lets `prune` do likewise in the ledger. This needs no

@@ -27,9 +27,11 @@ impl<L: Ledger> Store<L> {
         let size = stored_size(message);
         self.make_room(size + ROOM_FOR_CHANGE);
         let position = self.log.append(Kind::Parked, true, size - record::HEADER, |position, out| {
-            // One that has been stored before stays known by its first position.
-            let position = if message.position == 0 { position.0 } else { message.position };
-            payload::put_message(out, topic, &Message { position, ..*message });
+            payload::put_message(
+                out,
+                topic,
+                &Message { position: message.first_position(position), ..*message },
+            );
         });
         self.state.apply_parked(topic, position, size, message);
         let parked = Parked { position, size: size as u32 };

@@ -23,6 +23,8 @@ struct Span {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Queue {
+    /// The offsets below this have expired.
+    pub start: u64,
     /// The offset of the next message appended.
     pub next: u64,
     /// The offsets below this are committed. Restoring a checkpoint sets it to `next`.
@@ -42,11 +44,13 @@ pub type Queues = HashMap<QueueKey, Queue>;
 
 impl Queue {
     pub fn bounds(&self) -> Range<u64> {
-        self.spans.first().map_or(self.visible, |span| span.first_offset)..self.visible
+        self.start.min(self.visible)..self.visible
     }
 
     #[inline]
-    pub fn push(&mut self, segment: SegmentId, stored_at: Millis) {
+    pub fn push(&mut self, segment: SegmentId, offset: u64, stored_at: Millis) {
+        // Only a repair leaves offsets out.
+        self.next = offset;
         if self.spans.last().is_none_or(|span| span.last != segment) {
             self.enter(segment);
         }
@@ -69,10 +73,16 @@ impl Queue {
         }
     }
 
-    /// The segments among which one holds `offset`.
+    pub fn trim(&mut self, start: u64) {
+        (self.start, self.next) = (self.start.max(start), self.next.max(start));
+        let ends = self.spans.iter().skip(1).map(|span| span.first_offset).chain([self.next]);
+        let spent = ends.take_while(|&end| end <= self.start).count();
+        self.spans.drain(..spent.min(self.spans.len()));
+    }
+
+    /// The segments among which one holds `offset`, unless a repair has lost it.
     pub fn segments_around(&self, offset: u64) -> Option<RangeInclusive<SegmentId>> {
-        let span =
-            self.spans.iter().rfind(|span| span.first_offset <= offset).filter(|_| offset < self.next)?;
+        let span = self.spans.iter().rfind(|span| span.first_offset <= offset)?;
         Some(if offset >= self.newest_from { span.last } else { span.first }..=span.last)
     }
 }
@@ -88,7 +98,7 @@ mod tests {
         let homes: Vec<_> = (0..2000)
             .map(|_| {
                 segment += [0, 0, 0, 1, 1, 2, 40][random.usize(..7)];
-                queue.push(segment, 0);
+                queue.push(segment, queue.next, 0);
                 segment
             })
             .collect();
@@ -97,11 +107,14 @@ mod tests {
             assert!(queue.segments_around(offset as u64).unwrap().contains(home));
         }
         assert_eq!(queue.segments_around(1999), Some(segment..=segment));
-        assert_eq!(queue.segments_around(2000), None);
+        queue.trim(1500);
+        assert!(queue.segments_around(1500).unwrap().contains(&homes[1500]));
+        queue.trim(2000);
+        assert_eq!((queue.segments_around(1999), queue.next), (None, 2000));
     }
 
     #[test]
     fn a_queue_is_small() {
-        assert!(size_of::<(QueueKey, Queue)>() <= 80);
+        assert!(size_of::<(QueueKey, Queue)>() <= 88);
     }
 }

@@ -12,6 +12,12 @@ use super::payload::{MESSAGE_PREFIX, Stored};
 use super::{Ledger, Position, QueueKey, Result, Store};
 
 impl Entry {
+    /// Whether it stands for a message that a repair could not keep. Such an entry cannot be loaded.
+    #[inline]
+    pub fn is_lost(&self) -> bool {
+        self.size == 0
+    }
+
     /// The length of the message as a pull returns it.
     pub fn message_len(&self) -> usize {
         self.size as usize - record::HEADER - MESSAGE_PREFIX
@@ -36,13 +42,20 @@ impl<L: Ledger> Store<L> {
     pub async fn locate(&self, key: QueueKey, offset: u64, limit: usize) -> Result<Vec<Entry>> {
         let search = self.state.queues.borrow().get(&key).and_then(|queue| {
             let limit = queue.visible.saturating_sub(offset).min(limit as u64) as usize;
-            Some((queue.segments_around(offset).filter(|_| limit > 0)?, limit, queue.hint.get()))
+            (limit > 0 && offset >= queue.start)
+                .then(|| (queue.segments_around(offset), limit, queue.hint.get()))
         });
         let Some((among, limit, hint)) = search else { return Ok(Vec::new()) };
-        let searched = among.start() < among.end();
-        let entries = self.state.index.locate(key, offset, limit, among, hint).await?;
+        let searched = among.as_ref().is_some_and(|among| among.start() < among.end());
+        let entries = match among {
+            Some(among) => self.state.index.locate(key, offset, limit, among, hint).await?,
+            None => Vec::new(),
+        };
+        let Some(first) = entries.first() else {
+            return Ok(if self.bounds(key).contains(&offset) { vec![Entry::default()] } else { entries });
+        };
         if searched && let Some(queue) = self.state.queues.borrow().get(&key) {
-            queue.hint.set(entries[0].position.segment());
+            queue.hint.set(first.position.segment());
         }
         Ok(entries)
     }
@@ -66,6 +79,13 @@ impl<L: Ledger> Store<L> {
         Ok(())
     }
 
+    /// The message at an offset in RocketMQ's layout, if it is still there.
+    pub async fn load_one(&self, queue: QueueKey, offset: u64) -> Result<Option<Vec<u8>>> {
+        let (mut entries, mut record) = (self.locate(queue, offset, 1).await?, None);
+        entries.retain(|entry| !entry.is_lost());
+        self.load(&entries, |stored| record = Some(stored.bytes.to_vec())).await.map(|()| record)
+    }
+
     /// Brings scattered entries into the cache side by side. Any fault shows when they are loaded.
     pub async fn prefetch(&self, entries: &[Entry]) {
         let mut cold: Vec<_> =
@@ -77,15 +97,15 @@ impl<L: Ledger> Store<L> {
 
     /// Reads entries of one segment, and serves none that fails its checksum.
     async fn load_cold(&self, entries: &[Entry], visit: &mut impl FnMut(Stored<'_>)) -> Result<()> {
-        let segment = self.state.index.summary(entries[0].position.segment()).header;
-        self.read_cold(entries, |position, bytes| {
-            let record = Record::check(bytes, segment.salt, position).map_err(|_| {
-                self.folder.damaged(segment.name(), position.offset(), "a message fails its checksum")
-            })?;
-            visit(Stored::of(record.payload));
-            Ok(())
-        })
-        .await
+        let segment = self.state.index.summary(entries[0].position.segment())?.header;
+        let check = |position: Position, bytes: &[u8]| {
+            let record =
+                Record::check(bytes, segment.salt, position).ok().filter(|it| it.kind.holds_a_message());
+            let damaged =
+                || self.folder.damaged(segment.name(), position.offset(), "a message fails its checksum");
+            record.map(|record| visit(Stored::of(record.payload))).ok_or_else(damaged)
+        };
+        self.state.index.blame(segment.id, self.read_cold(entries, check).await)
     }
 
     /// Gives `visit` the bytes of entries of one segment, unchecked. A file that was cut gives too few.

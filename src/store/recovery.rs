@@ -2,50 +2,101 @@
 //!
 //! | Found | Done |
 //! |---|---|
-//! | No checkpoint, or a damaged one | The whole log is replayed |
+//! | No checkpoint, a damaged one, or one from before the first segment | The log is replayed from its start, or its oldest snapshot |
+//! | Segments that the log has dropped | They are removed |
 //! | A missing or damaged index | Nothing now; it is rebuilt when it is first read |
 //! | A missing segment, or one with a damaged or foreign header | Error |
 //! | The sound records end, and no mark after them says that more was durable | A torn tail: it is cut |
 //! | The sound records end, and a mark says that more was durable | Corruption: error, nothing changed |
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
+use std::rc::Rc;
 
 use super::folder::{Folder, Name};
 use super::log::SegmentHeader;
 use super::log::record::{Kind, Record};
 use super::state::{Ledger, State};
-use super::{Error, Position, Result, SegmentId, ShardId, payload};
+use super::{Cache, Error, Position, Result, SegmentId, ShardId, payload};
 use crate::runtime::{Access, BLOCK};
 
 pub(super) struct Recovery<'a, L> {
-    pub folder: &'a Folder,
-    pub identity: u64,
-    pub shard: ShardId,
-    pub state: &'a State<L>,
+    folder: &'a Folder,
+    identity: u64,
+    shard: ShardId,
+    on_disk: Vec<SegmentId>,
+    pub state: State<L>,
 }
 
-impl<L: Ledger> Recovery<'_, L> {
-    /// Brings the state up to the end of the log, and leaves every segment closed, durable and sealed.
+/// Indexes and checkpoints only save time, and a start must succeed on a full disk.
+pub(super) fn unless_full(outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
+}
+
+impl<'a, L: Ledger> Recovery<'a, L> {
+    /// Finds the newest state from which the segments on disk go on.
+    pub async fn begin(folder: &'a Folder, identity: u64, shard: ShardId, cache: &Rc<Cache>) -> Result<Self> {
+        let (on_disk, state) = (folder.segments().await?, State::new(folder, cache.clone()));
+        let (first, mut recovery) =
+            (on_disk.first().copied().unwrap_or(0), Self { folder, identity, shard, on_disk, state });
+        let restore = |bytes: Vec<u8>, source| State::restore(&bytes, source, folder, cache.clone());
+        match folder.read_whole(Name::Checkpoint).await.and_then(|bytes| restore(bytes, Name::Checkpoint)) {
+            Ok(state) => recovery.state = state,
+            Err(fault) if fault.is_not_found() => {}
+            Err(fault) => tracing::warn!("replaying the log: {fault}"),
+        }
+        if recovery.state.next_segment() < first {
+            // The oldest is the one that is sure to be durable, along with all before it.
+            for &id in &recovery.on_disk {
+                match recovery
+                    .header(id)
+                    .await?
+                    .snapshot(folder)
+                    .await?
+                    .map(|bytes| restore(bytes, Name::Log(id)))
+                {
+                    Some(Ok(state)) => return Ok(Self { state, ..recovery }),
+                    // Only a repair leaves such a one, and it writes another.
+                    Some(Err(fault)) => tracing::warn!("passing over a snapshot: {fault}"),
+                    None => {}
+                }
+            }
+        }
+        Ok(recovery)
+    }
+
+    /// Brings the state up to the end of the log, and leaves every segment closed and durable.
     pub async fn run(&self) -> Result<()> {
-        let on_disk = self.list_segments().await?;
-        let first_unchecked = self.next_segment();
+        let first_unchecked = self.state.next_segment();
+        let on_disk = self.on_disk.last().map_or(1, |last| last + 1).max(first_unchecked);
+        self.require(first_unchecked..on_disk)?;
+        if let Some(last) = self.state.index.last().filter(|last| self.on_disk.contains(&last.header.id))
+            && self.header(last.header.id).await? != last.header
+        {
+            return Err(Error::Foreign(self.folder.path_of(Name::Checkpoint)));
+        }
         for id in first_unchecked..on_disk {
             if !self.replay(self.header(id).await?).await? {
                 break;
             }
         }
-        let (next, replayed) = (self.next_segment(), self.next_segment() > first_unchecked);
-        let unsound_from = next - SegmentId::from(replayed);
-        self.refuse_corruption(unsound_from..on_disk).await?;
+        let (next, replayed) = (self.state.next_segment(), self.state.next_segment() > first_unchecked);
+        self.refuse_corruption(next - SegmentId::from(replayed)..on_disk).await?;
+        let first = self.state.index.first().map_or(0, |(first, _)| first.header.id);
+        self.require(first..next)?;
 
-        if replayed {
-            self.cut_last_segment().await?;
-            self.folder.replace(Name::Checkpoint, &self.state.checkpoint(), 0).await?;
-        }
-        // The log replaces the segment `next` with a new spare. Going down leaves no gap after a crash.
-        for id in (next + 1..on_disk).rev() {
+        // The log makes a new spare. One removal at a time, from either end, leaves no gap after a crash.
+        for id in
+            self.on_disk.iter().copied().take_while(|&id| id < first).chain((next.max(1)..on_disk).rev())
+        {
             self.folder.remove(Name::Log(id)).await?;
             self.folder.sync().await?;
+        }
+        for id in self.folder.indexes().await?.into_iter().filter(|&id| id < first) {
+            self.folder.remove(Name::Index(id)).await?;
+        }
+        if replayed {
+            self.cut_last_segment().await?;
+            unless_full(self.folder.replace(Name::Checkpoint, &self.state.checkpoint()).await)?;
         }
         for queue in self.state.queues.borrow_mut().values_mut() {
             queue.visible = queue.next;
@@ -57,27 +108,13 @@ impl<L: Ledger> Recovery<'_, L> {
         self.state.index.last().map_or(Position::new(self.shard, 0, 0), |last| last.end)
     }
 
-    pub fn next_segment(&self) -> SegmentId {
-        self.state.index.last().map_or(0, |last| last.header.id + 1)
-    }
-
     async fn header(&self, id: SegmentId) -> Result<SegmentHeader> {
         SegmentHeader::read(self.folder, self.identity, self.shard, id).await
     }
 
-    /// Checks that no segment is missing, and returns the number after the last one.
-    async fn list_segments(&self) -> Result<SegmentId> {
-        let found = self.folder.segments().await?;
-        let present = found.iter().zip(0..).take_while(|(id, expected)| *id == expected).count();
-        if present < found.len().max(self.next_segment() as usize).max(1) {
-            return Err(Error::Missing(self.folder.path_of(Name::Log(present as SegmentId))));
-        }
-        if let Some(last) = self.state.index.last()
-            && self.header(last.header.id).await? != last.header
-        {
-            return Err(Error::Foreign(self.folder.path_of(Name::Checkpoint)));
-        }
-        Ok(present as SegmentId)
+    fn require(&self, mut segments: Range<SegmentId>) -> Result<()> {
+        let missing = segments.find(|id| self.on_disk.binary_search(id).is_err());
+        missing.map_or(Ok(()), |id| Err(Error::Missing(self.folder.path_of(Name::Log(id)))))
     }
 
     /// Applies a segment's records, unless it does not continue the log from its present end.
@@ -100,13 +137,15 @@ impl<L: Ledger> Recovery<'_, L> {
         // What a killed process wrote may still be only in the device's cache.
         self.folder.open(header.name(), Access::Write).await?.sync().await?;
         self.state.index.close_segment(end);
-        self.state.index.seal(header.id).await?;
+        unless_full(self.state.index.seal(header.id).await)?;
         Ok(true)
     }
 
     fn apply(&self, position: Position, record: Record<'_>) -> Result<()> {
         match record.kind {
             Kind::Start | Kind::Mark | Kind::Padding => {}
+            Kind::Snapshot => self.state.snapshot_in.set(Some(position.segment())),
+            Kind::Upkeep => self.state.apply_upkeep(position, payload::value(self.folder, position, record)?),
             Kind::Change => self.state.apply_change(payload::value(self.folder, position, record)?),
             Kind::Timer => {
                 let (queue, message) = payload::message(self.folder, position, record)?;
@@ -131,16 +170,16 @@ impl<L: Ledger> Recovery<'_, L> {
         Ok(())
     }
 
-    async fn refuse_corruption(&self, segments: std::ops::Range<SegmentId>) -> Result<()> {
+    async fn refuse_corruption(&self, segments: Range<SegmentId>) -> Result<()> {
         let end = self.end();
         for id in segments {
             if self.header(id).await?.has_mark_beyond(self.folder, end).await? {
                 let unsound = if self.ends_in_zeros(end).await? && id > end.segment() {
-                    Position::new(self.shard, self.next_segment(), BLOCK)
+                    Position::new(self.shard, self.state.next_segment(), BLOCK)
                 } else {
                     end.at(end.offset().max(BLOCK))
                 };
-                let what = "acknowledged records cannot be read; nothing was cut";
+                let what = "acknowledged records cannot be read; nothing was cut; see `pintle store repair`";
                 return Err(self.folder.damaged(Name::Log(unsound.segment()), unsound.offset(), what));
             }
         }
@@ -157,16 +196,19 @@ impl<L: Ledger> Recovery<'_, L> {
     /// Gives back the space allocated past the end of the log, and with it any torn write.
     async fn cut_last_segment(&self) -> Result<()> {
         let (end, name) = (self.end(), Name::Log(self.end().segment()));
-        if !self.ends_in_zeros(end).await? {
-            let path = self.folder.path_of(name);
-            tracing::warn!(
-                "cutting a write that did not finish from {}, at byte {}",
-                path.display(),
-                end.offset()
-            );
+        // This also waits for any write of a killed process that the kernel still has in flight.
+        self.folder.shorten(end).await?;
+        if self.ends_in_zeros(end).await? {
+            return Ok(());
         }
-        let file = self.folder.open(name, Access::Write).await?;
-        file.truncate(end.offset().next_multiple_of(BLOCK)).await?;
-        file.sync().await
+        let (path, at) = (self.folder.path_of(name), end.offset() / BLOCK * BLOCK);
+        tracing::warn!(
+            "cutting a write that did not finish from {}, at byte {}",
+            path.display(),
+            end.offset()
+        );
+        let mut block = self.folder.open(name, Access::Read).await?.read(at, BLOCK).await?.to_vec();
+        block[end.offset() - at..].fill(0);
+        self.folder.open(name, Access::WriteThrough).await?.write_copy(at, &block).await
     }
 }

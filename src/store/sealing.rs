@@ -3,12 +3,15 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::ops::Range;
 
 use event_listener::Event;
+use serde::{Deserialize, Serialize};
 
 use super::folder::Name;
 use super::log::record::MAX_GROUP;
-use super::{Ledger, Position, Result, Store};
+use super::recovery::unless_full;
+use super::{Ledger, Position, Result, SegmentId, Store};
 
 /// A checkpoint is due once the log has grown by this many times the last one's size.
 const LOG_PER_CHECKPOINT: usize = 16;
@@ -23,19 +26,31 @@ pub(super) struct Sealing {
     changed: Event,
 }
 
+impl Sealing {
+    pub fn of(closed: impl Iterator<Item = Position>) -> Self {
+        Self { closed: RefCell::new(closed.collect()), ..Self::default() }
+    }
+}
+
 impl<L: Ledger> Store<L> {
     /// Makes sure that a segment is open for an atomic group of `len` bytes.
     #[inline]
     pub(super) fn make_room(&self, len: usize) {
         assert!(len <= MAX_GROUP, "sizes are checked on arrival");
-        if !self.log.has_room(len) || self.state.index.with_open(|index| index.memory()) > self.index_memory {
+        if !self.log.has_room(len)
+            || self.state.index.with_open(|index| index.memory()) > self.settings.index_memory
+        {
             self.close_segment();
-            self.state.index.open_segment(self.log.open_segment());
+            self.open_segment();
         }
     }
 
+    pub(super) fn open_segment(&self) {
+        self.state.index.open_segment(self.log.open_segment());
+    }
+
     #[cold]
-    pub(super) fn close_segment(&self) {
+    pub fn close_segment(&self) {
         if !self.log.is_open() {
             return;
         }
@@ -61,10 +76,13 @@ impl<L: Ledger> Store<L> {
             };
             self.log.durable.reached(end).await;
             self.log.committed.reached(end).await;
-            self.state.index.seal(end.segment()).await?;
+            self.log.shorten(end).await?;
+            self.folder
+                .until_there_is_room(&*self.host, async || self.state.index.seal(end.segment()).await)
+                .await?;
             let checkpoint = sealing.checkpoint.borrow_mut().take_if(|(covered, _)| *covered == end);
             if let Some((_, bytes)) = checkpoint {
-                self.folder.replace(Name::Checkpoint, &bytes, 0).await?;
+                unless_full(self.folder.replace(Name::Checkpoint, &bytes).await)?;
             }
             sealing.closed.borrow_mut().pop_front();
             sealing.changed.notify(usize::MAX);
@@ -73,12 +91,40 @@ impl<L: Ledger> Store<L> {
 
     /// Makes everything durable, and leaves nothing to replay at the next start unless more is appended.
     pub async fn settle(&self) {
+        self.tick(0);
         self.log.flush_and_mark().await;
         self.sealing.log_until_checkpoint.set(0);
         self.close_segment();
+        self.sealed(self.log.head()).await;
+    }
+
+    /// Waits until the segments that end by `position` are durable and sealed.
+    pub async fn sealed(&self, position: Position) {
         self.log.flush().await;
-        while !self.sealing.closed.borrow().is_empty() {
+        while self.sealing.closed.borrow().front().is_some_and(|&end| end <= position) {
             self.sealing.changed.listen().await;
         }
     }
+
+    /// Ends the open segment, and commits nothing after it until [`Self::resume`]. With every shard paused
+    /// so at once, nothing in one log before its cut can follow from what another has after its own.
+    pub fn cut(&self) -> Cut {
+        self.close_segment();
+        let (end, first) = (self.log.head(), self.state.index.first());
+        self.log.set_barrier(Some(end));
+        let segments = first.map_or(0, |(first, _)| first.header.id)..self.state.next_segment().max(1);
+        Cut { end, segments, checkpoint: self.state.checkpoint() }
+    }
+
+    pub fn resume(&self) {
+        self.log.set_barrier(None);
+    }
+}
+
+/// A shard up to the end of a segment.
+#[derive(Serialize, Deserialize)]
+pub struct Cut {
+    pub end: Position,
+    pub segments: Range<SegmentId>,
+    pub checkpoint: Vec<u8>,
 }

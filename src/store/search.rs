@@ -8,7 +8,7 @@ use super::index::{Keys, key_hash};
 use super::log::record::{self, Kind, Record};
 use super::message::Message;
 use super::payload::Stored;
-use super::{Entry, Ledger, Position, QueueKey, Result, Store, TopicId};
+use super::{Entry, Ledger, Position, QueueKey, Result, Store, TopicId, unless_expired};
 use crate::runtime::Millis;
 
 const SEGMENTS_SEARCHED_AT_ONCE: usize = 16;
@@ -32,9 +32,11 @@ impl<L: Ledger> Store<L> {
 
     /// The payload of the record of `kind` at `position`, if the bytes there pass for one.
     pub(super) async fn payload_at(&self, position: Position, kind: Kind) -> Result<Option<Vec<u8>>> {
-        let Some(bytes) = self.record_at(position).await? else { return Ok(None) };
-        let salt = self.state.index.summary(position.segment()).header.salt;
-        let record = Record::check(&bytes, salt, position).ok().filter(|record| record.kind == kind);
+        let (found, segment) = (self.record_at(position).await, self.state.index.summary(position.segment()));
+        let Ok(segment) = segment else { return Ok(None) };
+        let Some(bytes) = found? else { return Ok(None) };
+        let record =
+            Record::check(&bytes, segment.header.salt, position).ok().filter(|record| record.kind == kind);
         Ok(record.map(|record| record.payload.to_vec()))
     }
 
@@ -66,13 +68,24 @@ impl<L: Ledger> Store<L> {
 
     /// The first offset of `queue` whose message was stored at or after `time`, or the queue's end.
     pub async fn offset_at(&self, queue: QueueKey, time: Millis) -> Result<u64> {
+        self.first_offset_where(queue, |entry| entry.time >= time).await
+    }
+
+    /// `is_reached` must hold for every entry after one that it holds for.
+    pub(super) async fn first_offset_where(
+        &self,
+        queue: QueueKey,
+        is_reached: impl Fn(&Entry) -> bool,
+    ) -> Result<u64> {
         let mut range = self.bounds(queue);
+        // Often it is the very first.
+        let mut middle = range.start;
         while !range.is_empty() {
-            let middle = range.start.midpoint(range.end);
             match self.locate(queue, middle, 1).await?.first() {
-                Some(entry) if entry.time < time => range.start = middle + 1,
-                _ => range.end = middle,
+                Some(entry) if is_reached(entry) => range.end = middle,
+                _ => range.start = middle + 1,
             }
+            middle = range.start.midpoint(range.end);
         }
         Ok(range.start)
     }
@@ -84,7 +97,7 @@ impl<L: Ledger> Store<L> {
         mut visit: impl AsyncFnMut(Vec<u32>),
     ) -> Result<()> {
         for segment in self.state.index.segments_during(&times) {
-            let claims = self.state.index.claims(segment).await?;
+            let claims = unless_expired(self.state.index.claims(segment).await)?;
             visit(
                 claims.iter().filter(|claim| times.contains(&claim.time)).map(|claim| claim.hash).collect(),
             )
@@ -114,17 +127,16 @@ impl<L: Ledger> Store<L> {
         let mut searches = futures_util::StreamExt::chunks(searches, SEGMENTS_SEARCHED_AT_ONCE);
         while let Some(some) = searches.next().await {
             for (segment, hits) in futures_util::future::join_all(some).await {
-                let mut hits = hits?;
+                let mut hits = unless_expired(hits)?;
                 while let Some(&oldest) = hits.first() {
                     let (is_all, committed) = (hits.len() < batch, self.log.committed.get());
                     hits.dedup();
                     for hit in
                         hits.iter().rev().filter(|hit| hit.position.plus(hit.size as usize) <= committed)
                     {
-                        self.load(&[*hit], |stored| {
-                            limit -= usize::from(stored.topic == topic && take(stored))
-                        })
-                        .await?;
+                        let offer =
+                            |stored: Stored<'_>| limit -= usize::from(stored.topic == topic && take(stored));
+                        unless_expired(self.load(&[*hit], offer).await)?;
                         if limit == 0 {
                             return Ok(());
                         }
@@ -132,7 +144,9 @@ impl<L: Ledger> Store<L> {
                     hits = if is_all {
                         Vec::new()
                     } else {
-                        index.last_keys(segment, keys, first..=oldest.pack() - 1, batch).await?
+                        unless_expired(
+                            index.last_keys(segment, keys, first..=oldest.pack() - 1, batch).await,
+                        )?
                     };
                 }
             }

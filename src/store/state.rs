@@ -1,19 +1,21 @@
 //! Everything that follows from a shard's log, and the one way in which a record changes it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::cache::Cache;
+use super::clock::Clock;
 use super::envelope::{self, Magic};
 use super::folder::{Folder, Name};
 use super::index::{Index, Summary};
 use super::message::Message;
 use super::queues::Queues;
+use super::retention::Upkeep;
 use super::timers::Timers;
-use super::{Position, QueueKey, Result, TopicId};
+use super::{Position, QueueKey, Result, SegmentId, TopicId};
 use crate::runtime::Millis;
 
 const CHECKPOINT_MAGIC: Magic = b"PNTLchkp";
@@ -31,13 +33,22 @@ pub(super) struct State<L> {
     pub queues: RefCell<Queues>,
     pub index: Index,
     pub timers: RefCell<Timers>,
+    pub clock: RefCell<Clock>,
+    /// The segment with the newest snapshot.
+    pub snapshot_in: Cell<Option<SegmentId>>,
     pub ledger: RefCell<L>,
 }
+
+type Checkpoint<L> = (Vec<Summary>, Queues, Timers, Clock, Option<SegmentId>, L);
 
 impl<L: Ledger> State<L> {
     #[inline]
     pub fn apply_message(&self, queue: QueueKey, position: Position, size: usize, message: &Message<'_>) {
-        self.queues.borrow_mut().entry(queue).or_default().push(position.segment(), message.stored_at);
+        self.queues.borrow_mut().entry(queue).or_default().push(
+            position.segment(),
+            message.offset,
+            message.stored_at,
+        );
         self.index.with_open(|index| index.add_message(queue, position, size, message));
     }
 
@@ -49,8 +60,8 @@ impl<L: Ledger> State<L> {
         message: &Message<'_>,
         due: Millis,
     ) {
-        self.timers.borrow_mut().add(position.segment(), due);
-        self.index.with_open(|index| index.add_timer(topic, position, size, message, due));
+        let timer = self.index.with_open(|index| index.add_timer(topic, position, size, message, due));
+        self.timers.borrow_mut().add(timer);
     }
 
     pub fn apply_parked(&self, topic: TopicId, position: Position, size: usize, message: &Message<'_>) {
@@ -61,32 +72,58 @@ impl<L: Ledger> State<L> {
         self.ledger.borrow_mut().apply(change);
     }
 
-    /// Call this between segments, and store the result only once the log is committed that far.
-    pub fn checkpoint(&self) -> Vec<u8> {
-        envelope::wrap(CHECKPOINT_MAGIC, &(self.index.summaries(), &self.queues, &self.timers, &self.ledger))
+    pub fn apply_upkeep(&self, position: Position, upkeep: Upkeep) {
+        match upkeep {
+            Upkeep::Tick(running) => self.clock.borrow_mut().tick(running, position),
+            Upkeep::Trim(starts) => {
+                let mut queues = self.queues.borrow_mut();
+                starts.into_iter().for_each(|(queue, start)| queues.entry(queue).or_default().trim(start));
+            }
+            Upkeep::Drop(first_kept) => {
+                self.index.drop_before(first_kept);
+                self.timers.borrow_mut().drop_before(first_kept);
+            }
+        }
     }
 
-    /// The state at the checkpoint, or before the first record if there is no sound one.
-    pub async fn restore(folder: &Folder, cache: Rc<Cache>) -> Self {
-        let read = async || -> Result<(Vec<Summary>, Queues, Timers, L)> {
-            let bytes = folder.read_whole(Name::Checkpoint).await?;
-            if !envelope::is_current(&bytes) {
-                return Err(folder.damaged(Name::Checkpoint, 0, "it is not of this format version"));
-            }
-            envelope::unwrap(CHECKPOINT_MAGIC, &bytes, &folder.path_of(Name::Checkpoint))
-        };
-        let (segments, queues, timers, ledger) = read().await.unwrap_or_else(|fault| {
-            if !fault.is_not_found() {
-                tracing::warn!("replaying the whole log: {fault}");
-            }
-            Default::default()
-        });
-        let index = Index::new(folder.clone(), cache, segments);
+    /// Call this between segments, and store the result only once the log is committed that far.
+    pub fn checkpoint(&self) -> Vec<u8> {
+        let Self { queues, index, timers, clock, snapshot_in, ledger } = self;
+        envelope::wrap(
+            CHECKPOINT_MAGIC,
+            &(index.summaries(), queues, timers, clock, snapshot_in.get(), ledger),
+        )
+    }
+
+    /// The state before the first record.
+    pub fn new(folder: &Folder, cache: Rc<Cache>) -> Self {
+        Self::of(Default::default(), folder, cache)
+    }
+
+    /// The state in a checkpoint or snapshot, which was read from the file `source`.
+    pub fn restore(bytes: &[u8], source: Name, folder: &Folder, cache: Rc<Cache>) -> Result<Self> {
+        if !envelope::is_current(bytes) {
+            return Err(folder.damaged(source, 0, "it is not of this format version"));
+        }
+        Ok(Self::of(envelope::unwrap(CHECKPOINT_MAGIC, bytes, &folder.path_of(source))?, folder, cache))
+    }
+
+    fn of(
+        (segments, queues, timers, clock, snapshot_in, ledger): Checkpoint<L>,
+        folder: &Folder,
+        cache: Rc<Cache>,
+    ) -> Self {
         Self {
             queues: RefCell::new(queues),
-            index,
+            index: Index::new(folder.clone(), cache, segments),
             timers: RefCell::new(timers),
+            clock: RefCell::new(clock),
+            snapshot_in: Cell::new(snapshot_in),
             ledger: RefCell::new(ledger),
         }
+    }
+
+    pub fn next_segment(&self) -> SegmentId {
+        self.index.last().map_or(0, |last| last.header.id + 1)
     }
 }

@@ -11,20 +11,28 @@ use serde::{Deserialize, Serialize};
 use super::index::PackedEntry;
 use super::log::record::{self, Kind};
 use super::message::Message;
-use super::{Appended, Entry, Ledger, Position, QueueKey, SegmentId, Store, payload, stored_size};
+use super::{Appended, Entry, Ledger, Position, QueueKey, Result, SegmentId, Store, payload, stored_size};
 use crate::runtime::Millis;
 
 const FIRST_READ: usize = 8;
 /// How long a segment whose index can be neither read nor rebuilt is passed over.
 const UNREADABLE_FOR: Millis = 10_000;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Progress {
     timers: usize,
+    bytes: usize,
+    last: PackedEntry,
     fired: usize,
     last_fired: PackedEntry,
     /// None of the rest is due before this.
     not_before: Millis,
+}
+
+impl Progress {
+    fn is_waiting(&self) -> bool {
+        self.last_fired < self.last
+    }
 }
 
 /// One segment's place in a merge of those that have timers due.
@@ -49,15 +57,24 @@ pub(super) struct Fired {
 pub(super) struct Timers(BTreeMap<SegmentId, Progress>);
 
 impl Timers {
-    pub fn add(&mut self, segment: SegmentId, due: Millis) {
+    pub fn add(&mut self, timer: Entry) {
+        let segment = timer.position.segment();
         if !self.0.contains_key(&segment) {
-            self.0.retain(|_, progress| progress.fired < progress.timers);
+            self.0.retain(|_, progress| progress.is_waiting());
         }
-        let progress =
-            self.0.entry(segment).or_insert(Progress { timers: 0, fired: 0, last_fired: 0, not_before: due });
+        let progress = self.0.entry(segment).or_default();
         progress.not_before =
-            if progress.fired == progress.timers { due } else { progress.not_before.min(due) };
-        progress.timers += 1;
+            if progress.is_waiting() { progress.not_before.min(timer.time) } else { timer.time };
+        (progress.timers, progress.bytes) = (progress.timers + 1, progress.bytes + timer.size as usize);
+        progress.last = progress.last.max(timer.pack());
+    }
+
+    pub fn drop_before(&mut self, first_kept: SegmentId) {
+        self.0 = self.0.split_off(&first_kept);
+    }
+
+    pub fn pending_bytes(&self) -> u64 {
+        self.waiting().map(|(_, it)| (it.bytes / it.timers * it.timers.saturating_sub(it.fired)) as u64).sum()
     }
 
     pub fn advance(&mut self, firings: &[Fired]) {
@@ -69,27 +86,61 @@ impl Timers {
     }
 
     fn waiting(&self) -> impl Iterator<Item = (SegmentId, Progress)> {
-        self.0.iter().map(|(&segment, &progress)| (segment, progress)).filter(|(_, it)| it.fired < it.timers)
+        self.0.iter().map(|(&segment, &progress)| (segment, progress)).filter(|(_, it)| it.is_waiting())
     }
 }
 
 impl<L: Ledger> Store<L> {
     /// Keeps a message for `queue` until `due`, which should not be past. It has no offset yet.
     pub fn schedule(&self, queue: QueueKey, due: Millis, message: &Message<'_>) -> Appended {
-        if due < self.timers_taken_up_to.get() {
+        self.make_room_for_timers(due, timer_size(message));
+        let position = self.put_timer(queue, due, &Message { stored_at: self.host.now(), ..*message }, false);
+        Appended::unqueued(position, self.log.head())
+    }
+
+    fn make_room_for_timers(&self, first_due: Millis, len: usize) {
+        if first_due < self.timers_taken_up_to.get() {
             // The clock has stepped back. In this segment the timer would sort among those that have fired.
             self.close_segment();
             self.timers_taken_up_to.set(0);
         }
-        let size = stored_size(message) + size_of::<Millis>();
-        let message = Message { queue: queue.queue, stored_at: self.host.now(), ..*message };
-        self.make_room(size);
-        let fill = |position: Position, out: &mut [u8]| {
-            payload::put_timer(out, queue.topic, &Message { position: position.0, ..message }, due)
-        };
-        let position = self.log.append(Kind::Timer, false, size - record::HEADER, fill);
+        self.make_room(len);
+    }
+
+    fn put_timer(&self, queue: QueueKey, due: Millis, message: &Message<'_>, continues: bool) -> Position {
+        let (message, size) = (Message { queue: queue.queue, ..*message }, timer_size(message));
+        let position = self.log.append(Kind::Timer, continues, size - record::HEADER, |position, out| {
+            payload::put_timer(
+                out,
+                queue.topic,
+                &Message { position: message.first_position(position), ..message },
+                due,
+            )
+        });
         self.state.apply_timer(queue.topic, position, size, &message, due);
-        Appended::unqueued(position, self.log.head())
+        position
+    }
+
+    /// The first `limit` timers of a segment that have yet to fire. As with [`Self::due_timers`], only one
+    /// caller at a time may go on to end them.
+    pub async fn pending_timers(&self, segment: SegmentId, limit: usize) -> Result<Vec<Entry>> {
+        let progress = self.state.timers.borrow().0.get(&segment).copied().filter(Progress::is_waiting);
+        let Some(Progress { fired, last_fired, .. }) = progress else { return Ok(Vec::new()) };
+        self.state.index.timers(segment, fired, last_fired, limit).await
+    }
+
+    /// In one atomic step, ends `timers` and schedules `messages`, which are in the order of their times.
+    pub fn reschedule(&self, timers: &[Entry], messages: &[(Millis, QueueKey, Message<'_>)]) {
+        let firings = firings_of(timers);
+        let last = postcard::to_stdvec(&firings).expect("stored values have known lengths");
+        let len = messages.iter().map(|(.., message)| timer_size(message)).sum::<usize>()
+            + record::HEADER
+            + last.len();
+        self.make_room_for_timers(messages.first().map_or(Millis::MAX, |first| first.0), len);
+        self.count_as_carried(len);
+        messages.iter().for_each(|(due, queue, message)| _ = self.put_timer(*queue, *due, message, true));
+        self.log.append(Kind::Fired, false, last.len(), |_, out| out.copy_from_slice(&last));
+        self.state.timers.borrow_mut().advance(&firings);
     }
 
     /// No timer is due before this, though none may be due then either.
@@ -137,6 +188,8 @@ impl<L: Ledger> Store<L> {
             read.max(FIRST_READ),
         );
         let (not_before, next) = match next.await {
+            // Only a repair can have taken the last of them away.
+            Ok(next) if next.is_empty() && read == 0 => (Some(Millis::MAX), next),
             Ok(next) => (next.first().map(|timer| timer.time).filter(|_| read == 0), next),
             Err(error) => {
                 tracing::error!("the timers of one segment cannot fire: {error}");
@@ -155,14 +208,22 @@ impl<L: Ledger> Store<L> {
 
     /// In one atomic step, ends the first `timers` that [`Self::due_timers`] gave and appends `messages`.
     pub fn fire(&self, timers: &[Entry], messages: &[(QueueKey, Message<'_>)]) {
-        let mut by_segment = BTreeMap::new();
-        for timer in timers {
-            let segment = timer.position.segment();
-            let fired = by_segment.entry(segment).or_insert(Fired { segment, count: 0, last: 0 });
-            (fired.count, fired.last) = (fired.count + 1, timer.pack());
-        }
-        let firings: Vec<_> = by_segment.into_values().collect();
+        let firings = firings_of(timers);
         self.append_step(messages, Kind::Fired, &firings);
         self.state.timers.borrow_mut().advance(&firings);
     }
+}
+
+fn timer_size(message: &Message<'_>) -> usize {
+    stored_size(message) + size_of::<Millis>()
+}
+
+fn firings_of(timers: &[Entry]) -> Vec<Fired> {
+    let mut by_segment = BTreeMap::new();
+    for timer in timers {
+        let segment = timer.position.segment();
+        let fired = by_segment.entry(segment).or_insert(Fired { segment, count: 0, last: 0 });
+        (fired.count, fired.last) = (fired.count + 1, timer.pack());
+    }
+    by_segment.into_values().collect()
 }

@@ -10,7 +10,7 @@ use crate::rig::{Rig, Sent, bodies, seconds};
 /// `T` has four queues and a window of a minute.
 fn guarded(seed: u64) -> Rig {
     let rig = Rig::new(seed, 4);
-    let policy = Policy { dedup_window: Some(60_000) };
+    let policy = Policy { dedup_window: Some(60_000), ..Policy::default() };
     rig.run(rig.core().put_topic("T", TopicSettings::with_queues(4), policy)).unwrap();
     rig
 }

@@ -43,7 +43,7 @@ fn a_young_topic_and_a_new_queue_are_read_from_their_start_and_an_old_topic_from
     }
 
     // Neither time nor a restart changes the answers.
-    rig.wait(seconds(3 * DAY));
+    rig.wait(seconds(DAY + DAY / 2));
     rig.restart();
     let starts = |from| {
         let member = rig.join_as("a", &topics, |member| member.start_from = from);

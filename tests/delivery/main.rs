@@ -2,11 +2,17 @@
 
 mod dedup;
 mod disagreement;
+mod disk;
+mod drive;
 mod groups;
 mod pop;
+mod power_loss;
 mod queries;
+mod repair;
+mod retention;
 mod retries;
 mod rig;
 mod scheduled;
+mod slow_disks;
 mod transactions;
 mod world;

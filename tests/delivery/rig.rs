@@ -11,9 +11,10 @@ use pintle::broker::*;
 use pintle::runtime::{Host, LocalFuture, Millis, mailbox};
 use pintle::store::message::Message;
 use pintle::store::properties::{self, Properties};
-use pintle::store::{Flush, Folder, Manifest, Position};
+use pintle::store::{Flush, Folder, Layout, Position};
 
-use crate::world::{MemoryDisk, World};
+use crate::disk::MemoryDisk;
+use crate::world::World;
 
 pub const GROUP: &str = "G";
 pub const RETRIES: &str = "%RETRY%G";
@@ -22,6 +23,40 @@ const CORES: usize = 2;
 
 pub fn seconds(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
+}
+
+thread_local! {
+    /// What the broker has stopped for.
+    pub static FAILURE: RefCell<Option<String>> = RefCell::default();
+}
+
+pub fn failure() -> Option<String> {
+    FAILURE.with_borrow(Clone::clone)
+}
+
+fn fail(error: pintle::store::Error) {
+    FAILURE.with_borrow_mut(|failure| _ = failure.get_or_insert(error.to_string()));
+}
+
+pub fn is_derived(path: &Path) -> bool {
+    path.ends_with("checkpoint") || path.extension() == Some("index".as_ref())
+}
+
+pub fn config() -> Config {
+    Config {
+        cluster_name: "cluster".into(),
+        broker_name: "broker".into(),
+        auto_create_topics: true,
+        flush: Flush::Sync,
+        memory: 32 << 20,
+        open_files: 16,
+        retention: Retention { age: 72 * 3_600_000, size: None, when_full: WhenFull::Refuse },
+        disk_reserve: None,
+    }
+}
+
+pub fn roots(world: &Rc<World>) -> Vec<Folder> {
+    vec![Folder::new(Rc::new(MemoryDisk(world.clone())), Path::new("data"))]
 }
 
 pub struct Rig {
@@ -33,57 +68,71 @@ pub struct Rig {
 impl Rig {
     /// With the topic `T`.
     pub fn new(seed: u64, queues: u32) -> Self {
-        let rig = Self::start(World::new(seed));
+        let rig = Self::start(World::new(seed), config());
         rig.create("T", queues);
         rig
     }
 
-    fn start(world: Rc<World>) -> Self {
-        let root = Folder::new(Rc::new(MemoryDisk(world.clone())), Path::new("data"));
-        let manifest = world.run(Manifest::open(&root, &*world, CORES)).unwrap();
-        let (cluster_name, broker_name) = ("cluster".into(), "broker".into());
-        let config = Config {
-            cluster_name,
-            broker_name,
-            auto_create_topics: true,
-            flush: Flush::Sync,
-            memory: 32 << 20,
-        };
+    pub fn start(world: Rc<World>, config: Config) -> Self {
+        Self::try_start(world, config, CORES, || false).unwrap_or_else(|| panic!("{}", failure().unwrap()))
+    }
+
+    /// None if the start fails, or `is_over` first.
+    pub fn try_start(
+        world: Rc<World>,
+        config: Config,
+        cores: usize,
+        is_over: impl Fn() -> bool,
+    ) -> Option<Self> {
+        let seeks = world.storage.drive.borrow().as_ref().is_some_and(|drive| drive.is_known_to_seek);
+        let (roots, is_over) = (roots(&world), || is_over() || failure().is_some());
+        let layout =
+            world.run_unless(Layout::open(&roots, &*world, cores, &[seeks]), is_over)?.map_err(fail).ok()?;
         let start = |address| {
             let (started, has_started) = oneshot::channel();
             let start =
-                Broker::start(config.clone(), world.clone(), root.clone(), manifest, address, |error| {
-                    panic!("{error}")
-                });
-            world.spawn(Box::pin(async { drop(started.send(start.await.unwrap())) }));
+                Broker::start(config.clone(), world.clone(), roots.clone(), layout.clone(), address, fail);
+            world.spawn(Box::pin(async {
+                drop(start.await.map(|broker| started.send(broker)).map_err(fail))
+            }));
             has_started
         };
-        let cores = world.run(join_all(mailbox::network(CORES).into_iter().map(start)));
-        Self { cores: cores.into_iter().map(Result::unwrap).collect(), world, turn: Cell::new(0) }
+        let cores = world.run_unless(join_all(mailbox::network(cores).into_iter().map(start)), is_over)?;
+        Some(Self { cores: cores.into_iter().map(Result::unwrap).collect(), world, turn: Cell::new(0) })
     }
 
     /// kill -9, and a start that now and then has lost its indexes and checkpoints.
     pub fn restart(&mut self) {
         if self.world.random().is_multiple_of(3) {
-            self.world.remove_files(|path| {
-                path.ends_with("checkpoint") || path.extension() == Some("index".as_ref())
-            });
+            self.world.storage.remove(is_derived);
         }
         self.restart_with_derived_files();
     }
 
     pub fn restart_with_derived_files(&mut self) {
         self.world.crash();
-        *self = Self::start(self.world.clone());
+        *self = Self::start(self.world.clone(), self.cores[0].config.clone());
     }
 
     /// Each core in turn.
     pub fn core(&self) -> &Rc<Broker> {
-        &self.cores[self.turn.replace(self.turn.get() + 1) % CORES]
+        &self.cores[self.turn.replace(self.turn.get() + 1) % self.cores.len()]
+    }
+
+    /// Waits as an edge would, for the core whose turn is next.
+    pub async fn room_to_send(&self) {
+        while let core = &self.cores[self.turn.get() % self.cores.len()]
+            && !core.has_room_to_send()
+        {
+            core.room_to_send(self.world.uptime() + MAX_SEND_WAIT).await;
+            self.world.pause().await;
+        }
     }
 
     pub fn run<T>(&self, work: impl Future<Output = T>) -> T {
-        self.world.run(work)
+        self.world
+            .run_unless(work, || failure().is_some())
+            .unwrap_or_else(|| panic!("{}", failure().unwrap()))
     }
 
     pub fn wait(&self, duration: Duration) {
@@ -205,18 +254,16 @@ impl Rig {
 
     /// As one who is no member sees it.
     pub fn contents_of(&self, topic: &str, queue: u32) -> Vec<Got> {
-        let (stranger, mut all) = (self.stranger(), Vec::new());
-        let selection = Selection::Given(stranger.core.filter(Language::Tags, "*").unwrap());
-        let first = self.run(stranger.core.bounds(topic, queue)).map_or(0, |bounds| bounds.start);
+        let (stranger, mut all, mut offset) = (self.stranger(), Vec::new(), 0);
         loop {
-            let pull = Pull {
-                group: "inspectors",
-                selection: selection.clone(),
-                max_messages: 1024,
-                ..stranger.request(topic, queue, first + all.len() as u64)
-            };
-            match self.run(stranger.core.pull(pull, free_turn)) {
-                Ok(pulled) if pulled.status == Status::Found => all.extend(Got::all(&pulled.records)),
+            match self
+                .run(stranger.core.pull(stranger.request_all("inspectors", topic, queue, offset), free_turn))
+            {
+                Ok(pulled) if pulled.next < pulled.bounds.end || pulled.status != Status::NothingNew => {
+                    all.extend(Got::all(&pulled.records));
+                    offset = pulled.next;
+                }
+                Err(refusal) if refusal.reason != Reason::NoTopic => panic!("{refusal}"),
                 _ => return all,
             }
         }
@@ -334,6 +381,12 @@ impl Consumer {
             selection,
             wait,
         }
+    }
+
+    /// Needs no heartbeat.
+    pub fn request_all<'a>(&self, group: &'a str, topic: &'a str, queue: u32, offset: u64) -> Pull<'a> {
+        let selection = Selection::Given(self.core.filter(Language::Tags, "*").unwrap());
+        Pull { group, selection, max_messages: 1024, ..self.request(topic, queue, offset) }
     }
 
     pub async fn pulling(&self, pull: Pull<'_>) -> (Status, u64, Vec<Got>) {

@@ -58,7 +58,9 @@ fn a_damaged_timer_holds_up_no_other() {
     let due = rig.world.now() + 5000;
     ["before", "rotten", "after"].into_iter().for_each(|body| schedule(&rig, body, due));
     rig.run(rig.core().stop());
-    rig.world.damage(b"rotten");
+    rig.world
+        .storage
+        .damage(|_, bytes| memchr::memmem::find(bytes, b"rotten").into_iter().for_each(|at| bytes[at] ^= 1));
     rig.restart_with_derived_files();
     rig.wait(seconds(6));
     assert_eq!(bodies(&rig.contents("T")), ["before", "after"]);

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Edit, Group, GroupId, GroupSettings, Subscribed, Topic, names};
+use super::{Edit, Group, GroupId, GroupSettings, Subscribed, Topic, names, require_room};
 use crate::broker::{Broker, Language, Reason, Refusal};
+
+const MAX_GROUPS: usize = 50_000;
 
 impl Broker {
     pub fn group(&self, name: &str) -> Result<Arc<Group>, Refusal> {
@@ -76,10 +78,9 @@ impl Broker {
         let (name, topics) =
             (name.to_owned(), vec![names::retry_topic(name), names::dead_letter_topic(name)]);
         self.edit_catalog(move |_, catalog| {
-            catalog.group(&name).map(|_| Edit::Delete { topics, group: Some(name) })
+            Ok(catalog.group(&name).map(|_| Edit::Delete { topics, group: Some(name) }))
         })
-        .await;
-        Ok(())
+        .await
     }
 
     pub(in crate::broker) async fn retry_topic(self: &Rc<Self>, group: &str) -> Result<Arc<Topic>, Refusal> {
@@ -95,6 +96,7 @@ impl Broker {
         let owned_name = name.to_owned();
         self.edit_catalog(move |_, catalog| {
             let present = catalog.group(&owned_name).map(|group| &**group);
+            require_room("groups", catalog.groups.len(), present.is_none().into(), MAX_GROUPS)?;
             let mut group = present.cloned().unwrap_or_else(|| {
                 let (settings, subscriptions, popped_topics) = Default::default();
                 Group {
@@ -106,9 +108,9 @@ impl Broker {
                 }
             });
             revise(&mut group);
-            (present != Some(&group)).then(|| Edit::PutGroup(Arc::new(group)))
+            Ok((present != Some(&group)).then(|| Edit::PutGroup(Arc::new(group))))
         })
-        .await;
+        .await?;
         self.group(name)
     }
 }

@@ -7,6 +7,7 @@ mod topic;
 mod topics;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,10 +15,10 @@ use async_lock::Mutex;
 use foldhash::HashMap;
 pub use group::{Backoff, Group, GroupId, GroupSettings, Subscribed, delay_of_level};
 use serde::{Deserialize, Serialize};
-pub use topic::{Permission, Place, Policy, Topic, TopicSettings};
+pub use topic::{MAX_QUEUES, Permission, Place, Policy, Topic, TopicSettings};
 
-use super::Broker;
 use super::ledger::Change;
+use super::{Broker, Reason, Refusal};
 use crate::store::{ShardId, TopicId};
 
 pub const SHARD: ShardId = 0;
@@ -31,6 +32,8 @@ pub enum Edit {
         topics: Vec<String>,
         group: Option<String>,
     },
+    /// No id below this is given out, as a repair has lost records that may have used them.
+    SkipIds(u32),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -42,6 +45,9 @@ pub struct Catalog {
     next_id: u32,
     /// New queues are dealt to shards in turn, across topics.
     queues_placed: usize,
+    queues: usize,
+    /// The topics with a retention of their own.
+    short_lived: BTreeSet<TopicId>,
 }
 
 impl Catalog {
@@ -58,6 +64,19 @@ impl Catalog {
         self.topics.values()
     }
 
+    pub fn short_lived(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.short_lived.iter().map(|id| &self.topics[id])
+    }
+
+    pub fn next_id(&self) -> u32 {
+        self.next_id
+    }
+
+    pub fn has_group(&self) -> impl Fn(GroupId) -> bool + use<> {
+        let ids: foldhash::HashSet<_> = self.groups.values().map(|group| group.id).collect();
+        move |id| ids.contains(&id)
+    }
+
     pub fn group(&self, name: &str) -> Option<&Arc<Group>> {
         self.groups.get(name)
     }
@@ -66,23 +85,34 @@ impl Catalog {
         match edit {
             Edit::PutTopic(topic) => {
                 self.next_id = self.next_id.max(topic.id.0 + 1);
-                self.queues_placed += topic.placement.len();
+                let added = topic.placement.len()
+                    - self.topics.get(&topic.id).map_or(0, |before| before.placement.len());
+                (self.queues_placed, self.queues) = (self.queues_placed + added, self.queues + added);
+                self.short_lived.remove(&topic.id);
+                self.short_lived.extend(topic.policy.retention.map(|_| topic.id));
                 self.topic_ids.insert(topic.name.as_bytes().into(), topic.id);
-                self.queues_placed -=
-                    self.topics.insert(topic.id, topic).map_or(0, |before| before.placement.len());
+                self.topics.insert(topic.id, topic);
             }
+            Edit::SkipIds(first_free) => self.next_id = self.next_id.max(first_free),
             Edit::PutGroup(group) => {
                 self.next_id = self.next_id.max(group.id.0 + 1);
                 self.groups.insert(group.name.clone(), group);
             }
             Edit::Delete { topics, group } => {
                 for id in topics.iter().filter_map(|name| self.topic_ids.remove(name.as_bytes())) {
-                    self.topics.remove(&id);
+                    self.queues -= self.topics.remove(&id).map_or(0, |topic| topic.placement.len());
+                    self.short_lived.remove(&id);
                 }
                 group.and_then(|name| self.groups.remove(&name));
             }
         }
     }
+}
+
+fn require_room(what: &str, present: usize, added: usize, limit: usize) -> Result<(), Refusal> {
+    let remark =
+        || format!("a broker has at most {limit} {what}, and this one has {present}; delete some first");
+    if added == 0 || present + added <= limit { Ok(()) } else { Err(Reason::NoPermission.because(remark())) }
 }
 
 /// The edits that the first shard has logged and the cores have not been told of.
@@ -97,11 +127,11 @@ impl Broker {
     /// is durable and known on every core.
     async fn edit_catalog(
         self: &Rc<Self>,
-        decide: impl FnOnce(&Self, &Catalog) -> Option<Edit> + Send + 'static,
-    ) {
+        decide: impl FnOnce(&Self, &Catalog) -> Result<Option<Edit>, Refusal> + Send + 'static,
+    ) -> Result<(), Refusal> {
         self.on_shard(SHARD, async move |broker, shard| {
             let Unpublished { edits, publishing } = &broker.unpublished;
-            let edit = decide(broker, &shard.store.ledger().catalog);
+            let edit = decide(broker, &shard.store.ledger().catalog)?;
             if let Some(edit) = edit {
                 edits.borrow_mut().push(edit.clone());
                 shard.store.change(Change::Catalog(edit));
@@ -113,12 +143,17 @@ impl Broker {
                 shard.store.flush().await;
                 broker.on_every_core(async move |broker| broker.adopt(edits)).await;
             }
+            Ok(())
         })
-        .await;
+        .await
     }
 
     fn adopt(&self, edits: Vec<Edit>) {
         let has_deletion = edits.iter().any(|edit| matches!(edit, Edit::Delete { .. }));
+        if edits.iter().any(|edit| matches!(edit, Edit::PutTopic(topic) if topic.policy.retention.is_some()))
+        {
+            self.own_shards().for_each(|shard| shard.upkeep.look_again());
+        }
         edits.into_iter().for_each(|edit| self.catalog.borrow_mut().apply(edit));
         if has_deletion {
             self.forget_deleted();
@@ -136,6 +171,7 @@ impl Broker {
                 broker.resume_transactions(shard);
                 broker.spawn(broker.clone().fire_timers_forever(shard.clone()));
                 broker.spawn(broker.clone().check_back_forever(shard.clone()));
+                broker.spawn(broker.clone().expire_forever(shard.clone()));
                 broker.spawn(broker.clone().recollect_claims(shard.clone()));
             }
         })
@@ -144,10 +180,10 @@ impl Broker {
 
     fn forget_deleted(&self) {
         let catalog = self.catalog.borrow();
-        let groups: foldhash::HashSet<_> = catalog.groups.values().map(|group| group.id).collect();
+        let has_group = catalog.has_group();
         for shard in self.own_shards() {
             self.abandon_transactions(shard, |topic| !catalog.topics.contains_key(&topic));
-            shard.retain(|topic| catalog.topics.contains_key(&topic), |group| groups.contains(&group));
+            shard.retain(|topic| catalog.topics.contains_key(&topic), &has_group);
         }
     }
 }

@@ -45,11 +45,13 @@ pub fn group_of_retry(topic: &str) -> Option<&str> {
     topic.strip_prefix(RETRY_PREFIX)
 }
 
-/// A group's dead-letter topic for its retry topic, and the other way round.
-pub fn twin_of(topic: &str) -> Option<String> {
-    group_of_retry(topic)
-        .map(dead_letter_topic)
-        .or_else(|| topic.strip_prefix(DEAD_LETTER_PREFIX).map(retry_topic))
+/// The group whose retry or dead-letter topic this is.
+pub fn group_of_own(topic: &str) -> Option<&str> {
+    group_of_retry(topic).or_else(|| topic.strip_prefix(DEAD_LETTER_PREFIX))
+}
+
+pub fn is_dead_letters(topic: &str) -> bool {
+    topic.starts_with(DEAD_LETTER_PREFIX)
 }
 
 pub fn check_group(name: &str) -> Result<(), Refusal> {
@@ -57,7 +59,7 @@ pub fn check_group(name: &str) -> Result<(), Refusal> {
 }
 
 pub fn check_topic(name: &str) -> Result<(), Refusal> {
-    let is_derived = name.starts_with(RETRY_PREFIX) || name.starts_with(DEAD_LETTER_PREFIX);
+    let is_derived = group_of_own(name).is_some();
     check("a topic name", name, if is_derived { 255 } else { 127 }, "%|_-")
 }
 

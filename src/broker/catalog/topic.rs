@@ -1,6 +1,7 @@
 //! A topic: its settings, and which shard holds each of its queues.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -65,12 +66,18 @@ impl TopicSettings {
 pub struct Policy {
     /// For this long a resend with the same unique key is not stored again.
     pub dedup_window: Option<Millis>,
+    /// No longer than the broker's.
+    pub retention: Option<Millis>,
 }
 
 impl Policy {
-    pub(super) fn check(&self) -> Result<(), Refusal> {
+    pub(super) fn check(&self, longest_retention: Millis) -> Result<(), Refusal> {
         if self.dedup_window.is_some_and(|window| !DEDUP_WINDOWS.contains(&window)) {
             return Err(Reason::BadParameter.because("a de-duplication window is from 1 s to 24 h"));
+        } else if self.retention.is_some_and(|age| !(1000..=longest_retention).contains(&age)) {
+            let longest = humantime::format_duration(Duration::from_millis(longest_retention));
+            return Err(Reason::BadParameter
+                .because(format!("a topic's retention is from 1s to the broker's, {longest}")));
         }
         Ok(())
     }
@@ -122,8 +129,9 @@ impl Topic {
     /// The shards that hold any of its queues.
     pub(in crate::broker) fn shards(&self) -> impl Iterator<Item = ShardId> {
         // A vectorised search for each shard is far quicker than one pass over a million queues.
-        let last = self.placement.iter().fold(0, |last, &shard| last.max(shard));
-        (0..=last).filter(|shard| self.placement.contains(shard))
+        let (first, last) =
+            self.placement.iter().fold((ShardId::MAX, 0), |(first, last), &it| (first.min(it), last.max(it)));
+        (first..=last).filter(|shard| self.placement.contains(shard))
     }
 
     /// Finds `queue` among the first `count`.

@@ -4,11 +4,13 @@ use std::cell::Ref;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Catalog, Edit, Permission, Policy, Topic, TopicSettings, names};
+use super::{Catalog, Edit, Permission, Policy, Topic, TopicSettings, names, require_room};
 use crate::broker::{Broker, Reason, Refusal};
-use crate::store::{MAX_SHARDS, ShardId, TopicId};
+use crate::store::{ARCHIVE, TopicId};
 
 const MAX_AUTO_CREATED_QUEUES: u32 = 8;
+const MAX_TOPICS: usize = 200_000;
+const MAX_QUEUES_IN_ALL: usize = 10_000_000;
 
 impl Broker {
     /// Let go of the result before the next `await`.
@@ -40,7 +42,7 @@ impl Broker {
     ) -> Result<(), Refusal> {
         names::check_topic(name)?;
         settings.check()?;
-        policy.check()?;
+        policy.check(self.config.retention.limit_for(name))?;
         if names::is_reserved(name) {
             return Err(Reason::BadParameter.because(format!("the topic name {name} is reserved")));
         }
@@ -48,10 +50,9 @@ impl Broker {
         self.edit_catalog(move |broker, catalog| {
             let is_news =
                 catalog.topic(&name).is_none_or(|topic| topic.settings != settings || topic.policy != policy);
-            is_news.then(|| broker.revise_topic(catalog, name, settings, policy))
+            is_news.then(|| broker.revise_topic(catalog, name, settings, policy)).transpose()
         })
-        .await;
-        Ok(())
+        .await
     }
 
     /// Creates the topic that a producer is sending to, with up to the `queues` that it asks for.
@@ -77,11 +78,12 @@ impl Broker {
             let name = name.to_owned();
             self.edit_catalog(move |broker, catalog| {
                 let is_missing = catalog.topic(&name).is_none();
-                is_missing.then(|| {
-                    broker.revise_topic(catalog, name, TopicSettings::with_queues(queues), Policy::default())
-                })
+                let settings = TopicSettings::with_queues(queues);
+                is_missing
+                    .then(|| broker.revise_topic(catalog, name, settings, Policy::default()))
+                    .transpose()
             })
-            .await;
+            .await?;
         }
         Ok(self.topic(name)?.clone())
     }
@@ -91,29 +93,32 @@ impl Broker {
         names::check_topic(name)?;
         let name = name.to_owned();
         self.edit_catalog(move |_, catalog| {
-            catalog.topic(&name).map(|_| Edit::Delete { topics: vec![name], group: None })
+            Ok(catalog.topic(&name).map(|_| Edit::Delete { topics: vec![name], group: None }))
         })
-        .await;
-        Ok(())
+        .await
     }
 
-    fn revise_topic(&self, catalog: &Catalog, name: String, settings: TopicSettings, policy: Policy) -> Edit {
+    fn revise_topic(
+        &self,
+        catalog: &Catalog,
+        name: String,
+        settings: TopicSettings,
+        policy: Policy,
+    ) -> Result<Edit, Refusal> {
         let (id, created_at, mut placement) = match catalog.topic(&name) {
             Some(topic) => (topic.id, topic.created_at, topic.placement.clone()),
-            None => {
-                // A group's retries and dead letters share a shard, so that moving between them is atomic.
-                let twin = names::twin_of(&name).and_then(|twin| catalog.topic(twin));
-                (
-                    TopicId(catalog.next_id),
-                    self.host.now(),
-                    twin.map(|twin| twin.placement[0]).into_iter().collect(),
-                )
-            }
+            None => (TopicId(catalog.next_id), self.host.now(), Vec::new()),
         };
-        // One busy log a core gathers the largest commits, so shards beyond that get no new queues.
-        let shards = self.outbox.cores().min(MAX_SHARDS);
         let added = (settings.queues() as usize).saturating_sub(placement.len());
-        placement.extend((catalog.queues_placed..).take(added).map(|turn| (turn % shards) as ShardId));
-        Edit::PutTopic(Arc::new(Topic { id, name, created_at, settings, placement, policy }))
+        // A group must always be able to get its own two.
+        let is_groups_own =
+            names::group_of_own(&name).is_some_and(|group| catalog.group(group).is_some()) && added == 1;
+        if !is_groups_own {
+            require_room("topics", catalog.topics.len(), placement.is_empty().into(), MAX_TOPICS)?;
+            require_room("queues", catalog.queues, added, MAX_QUEUES_IN_ALL)?;
+        }
+        let shards = if names::is_dead_letters(&name) { &[ARCHIVE] } else { &self.layout.active[..] };
+        placement.extend((catalog.queues_placed..).take(added).map(|turn| shards[turn % shards.len()]));
+        Ok(Edit::PutTopic(Arc::new(Topic { id, name, created_at, settings, placement, policy })))
     }
 }

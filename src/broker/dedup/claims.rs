@@ -118,8 +118,7 @@ impl Broker {
 
     /// Tells each core which of its keys `shard` claimed before the start. Until then all are doubtful.
     pub(in crate::broker) async fn recollect_claims(self: Rc<Self>, shard: Rc<Shard>) {
-        let window =
-            self.catalog.borrow().topics().filter_map(|topic| super::window(topic, true)).max().unwrap_or(0);
+        let window = super::longest_window(&self.catalog.borrow());
         let tell = async |hashes: Vec<u32>| {
             let runs = hashes.chunk_by(|one, next| self.home_of(*one) == self.home_of(*next));
             for hashes in runs.flat_map(|run| run.chunks(RECOLLECTED_AT_ONCE)).map(<[u32]>::to_vec) {

@@ -200,6 +200,7 @@ impl Broker {
             let remark = "an earlier send with the same unique key is still being stored";
             return self.acknowledge(held.order.ticket, Err(Reason::Unavailable.because(remark)));
         }
+        self.admission.end_probe(held.order.ticket.slot);
         let broker = self.clone();
         self.spawn(async move {
             // Chance parts two batches that each hold a key of the other.

@@ -15,6 +15,7 @@ pub use claims::Claim;
 pub use gate::Guard;
 
 use super::Topic;
+use super::catalog::Catalog;
 use crate::runtime::{Bell, Millis};
 
 /// How long a decided transaction is remembered. Clients give up resending within seconds.
@@ -24,6 +25,10 @@ const VERDICT_WINDOW: Millis = 120_000;
 #[inline]
 pub fn window(topic: &Topic, is_half: bool) -> Option<Millis> {
     topic.policy.dedup_window.max(is_half.then_some(VERDICT_WINDOW))
+}
+
+pub fn longest_window(catalog: &Catalog) -> Millis {
+    catalog.topics().filter_map(|topic| window(topic, true)).max().unwrap_or(0)
 }
 
 pub struct Dedup {

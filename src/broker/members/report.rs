@@ -21,6 +21,7 @@ pub struct GroupReport {
     /// Each member's client id, and its filter for each topic.
     pub members: Vec<(String, BTreeMap<String, String>)>,
     pub warnings: Vec<String>,
+    pub expired_unread: u64,
 }
 
 impl Broker {
@@ -64,11 +65,12 @@ impl Broker {
                 ));
             }
         }
+        let expired_unread = self.expired_unread(&group).await;
         let members = roster.members.iter().map(|(_, member)| {
             let filters =
                 member.subscriptions.iter().map(|(topic, it)| (topic.clone(), it.filter.expression.clone()));
             (member.client_id.clone(), filters.collect())
         });
-        Ok(GroupReport { members: members.collect(), warnings })
+        Ok(GroupReport { members: members.collect(), warnings, expired_unread })
     }
 }

@@ -44,7 +44,8 @@ impl Shard {
     pub(super) fn take_stock(&self, topic: TopicId, group: GroupId, queues: u32) {
         let (woken, mut stocked) = (self.store.take_woken(topic), self.counter.stocked.borrow_mut());
         let groups = stocked.entry(topic).or_default();
-        let has_messages = |&queue: &u32| !self.store.bounds(QueueKey { topic, queue }).is_empty();
+        // One that has expired whole may still have messages on lease.
+        let has_messages = |&queue: &u32| self.store.bounds(QueueKey { topic, queue }).end > 0;
         groups.entry(group).or_insert_with(|| (0..queues).filter(has_messages).collect());
         groups.values_mut().for_each(|stocked| stocked.extend(&woken));
     }

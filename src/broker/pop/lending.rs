@@ -11,13 +11,13 @@ use crate::broker::offsets::Start;
 use crate::broker::pull::MAX_ROOM;
 use crate::broker::scan::{Room, Wants};
 use crate::broker::shard::Shard;
-use crate::broker::{Broker, MessageType, Refusal};
+use crate::broker::{Broker, MessageType, Reason, Refusal};
 use crate::runtime::Millis;
 use crate::store::message::Message;
 use crate::store::{QueueKey, ShardId};
 
 /// With this many out, a queue lends no new message until some are acknowledged.
-const MAX_LEASES: usize = 100_000;
+pub const MAX_LEASES: usize = 100_000;
 /// How soon a pop looks again at an ordered queue whose next message is for another member.
 pub(super) const RECHECK: Millis = 1000;
 
@@ -69,6 +69,7 @@ pub(super) struct Lending<'a> {
     pub loan: Loan,
     /// Other pops may now find, or be due, something else.
     has_changed: bool,
+    is_at_limit: bool,
 }
 
 impl Broker {
@@ -100,6 +101,7 @@ impl Broker {
             messages_left: claim.max_messages,
             loan,
             has_changed: false,
+            is_at_limit: false,
         };
         let mut outcome = Ok(());
         for seat in stocked.map(|queue| Seat { group, queue: QueueKey { topic, queue } }) {
@@ -119,13 +121,20 @@ impl Broker {
             self.note_interest(shard, topic, group, claim.core);
             shard.store.commit().await;
         }
+        if lending.is_at_limit && outcome.is_ok() {
+            let remark = format!(
+                "{} messages of one shard are on lease, which is all that --memory allows",
+                shard.limits.leases
+            );
+            outcome = Err(Reason::Unavailable.because(remark));
+        }
         // What has been leased must be delivered. The fault will show again when nothing else is left.
         if lending.loan.records.is_empty() { outcome.map(|()| lending.loan) } else { Ok(lending.loan) }
     }
 }
 
 impl Shard {
-    pub(super) fn with_cursor<T>(&self, seat: Seat, read: impl FnOnce(&Cursor) -> T) -> Option<T> {
+    pub(in crate::broker) fn with_cursor<T>(&self, seat: Seat, read: impl FnOnce(&Cursor) -> T) -> Option<T> {
         self.store.ledger().cursors.get(&seat).map(read)
     }
 
@@ -186,13 +195,20 @@ impl Lending<'_> {
                 shard.starting_offset(seat.queue, start, Some(from)).await?.unwrap_or_default()
             }
         };
-        let end = shard.store.bounds(seat.queue).end;
+        let bounds = shard.store.bounds(seat.queue);
+        let (from, end) = (from.max(bounds.start), bounds.end);
         if stored.is_some() && from >= end {
+            return Ok(());
+        } else if shard.store.ledger().leases >= shard.limits.leases {
+            // What has come back in other queues can still be lent.
+            self.is_at_limit = true;
             return Ok(());
         }
         let scanned = shard.scan(seat.queue, from..end, self.room(), &claim.wants, is_ordered).await?;
-        if shard.with_cursor(seat, |cursor| cursor.next) != stored {
-            // The group was rewound during the read.
+        if shard.with_cursor(seat, |cursor| cursor.next) != stored
+            || shard.store.bounds(seat.queue).start > from
+        {
+            // The group was rewound during the read, or what was read has expired.
             self.retry_by(0);
             return Ok(());
         }

@@ -14,6 +14,7 @@ use std::time::Duration;
 pub use counter::Counter;
 use futures_lite::FutureExt;
 use futures_lite::future::poll_once;
+pub use lending::MAX_LEASES;
 use lending::{Claim, Loan};
 pub use lobby::Lobby;
 

@@ -2,12 +2,10 @@
 
 use super::lending::{Claim, Lending, RECHECK};
 use crate::broker::cursor::{Cursor, Grant, Lease};
-use crate::broker::ledger::{Change, Seat};
+use crate::broker::ledger::{Change, Holder, Seat};
 use crate::broker::scan::Verdict;
-use crate::broker::shard::Shard;
 use crate::broker::{Refusal, retry};
 use crate::runtime::Millis;
-use crate::store;
 use crate::store::message::Message;
 use crate::store::properties::Properties;
 
@@ -21,13 +19,6 @@ impl Claim {
         let limit = self.group.settings.retry_limit;
         let could_be_dropped = now + self.invisible >= message.born_at.saturating_add(DROPPED_BY_CLIENT_AT);
         lease.deliveries > limit || (lease.deliveries == limit && limit > 0 && could_be_dropped)
-    }
-}
-
-impl Shard {
-    async fn record(&self, queue: store::QueueKey, offset: u64) -> store::Result<Vec<u8>> {
-        let (entries, mut record) = (self.store.locate(queue, offset, 1).await?, Vec::new());
-        self.store.load(&entries, |stored| record.extend_from_slice(stored.bytes)).await.map(|()| record)
     }
 }
 
@@ -45,11 +36,14 @@ impl Lending<'_> {
         let is_repeat = attempt.is_some_and(|id| id != 0)
             && shard.with_cursor(seat, |it| it.ordered_attempt) == Some(attempt);
         for Returned { offset, lease, searched_to } in self.returned(seat, is_repeat) {
-            let record = shard.record(seat.queue, offset).await?;
+            let record = shard.load_held(Holder::Lease(seat, offset)).await?.unwrap_or_default();
             // It may have been acknowledged, extended or rewound meanwhile.
             let next =
                 shard.with_cursor(seat, |it| (it.leases.get(&offset) == Some(&lease)).then_some(it.next));
-            let Some((next, mut message)) = next.flatten().zip(Message::decode(&mut &record[..])) else {
+            let Some(next) = next.flatten() else { continue };
+            let Some(mut message) = Message::decode(&mut &record[..]) else {
+                // A repair could not keep it.
+                self.write(Change::Release(seat, vec![offset]));
                 continue;
             };
             let failures = lease.deliveries.saturating_sub(is_repeat.into());

@@ -32,7 +32,7 @@ fn shelf_of(retry_queue: QueueKey) -> QueueKey {
 pub struct Shelves {
     /// For a shelf and a set of filters, the offset before which those want nothing.
     searched: RefCell<HashMap<(Seat, u64), u64>>,
-    sorting: Mutex<()>,
+    pub sorting: Mutex<()>,
 }
 
 impl Shelves {
@@ -71,7 +71,8 @@ impl Broker {
 
 impl Shard {
     fn shelf_offsets(&self, shelf: Seat) -> std::ops::Range<u64> {
-        self.stored_offset(shelf).unwrap_or(0)..self.store.bounds(shelf.queue).end
+        let bounds = self.store.bounds(shelf.queue);
+        self.stored_offset(shelf).unwrap_or(0).max(bounds.start)..bounds.end
     }
 
     /// Moves what `reader` wants from the shelf to the retry queue at `seat`.

@@ -9,7 +9,7 @@ use futures_lite::FutureExt;
 
 use super::{Transaction, TransactionKey};
 use crate::broker::kind::PRODUCER_GROUP;
-use crate::broker::ledger::Change;
+use crate::broker::ledger::{Change, Holder};
 use crate::broker::shard::Shard;
 use crate::broker::{Broker, retry};
 use crate::runtime::{Bell, Millis};
@@ -106,8 +106,9 @@ impl Broker {
         let mut asked = Vec::new();
         for key in due {
             let Some(transaction) = shard.transaction(key).filter(|it| !it.is_exhausted()) else { continue };
-            let record = match shard.store.load_parked(transaction.half).await {
-                Ok(record) => record,
+            let record = match shard.load_held(Holder::Transaction(key)).await {
+                Ok(Some(record)) => record,
+                Ok(None) => continue,
                 Err(error) => {
                     tracing::error!("a transaction cannot be checked: {error}");
                     shard.checks.add(self.host.now() + CHECK_INTERVAL, key);

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::kind::PRODUCER_GROUP;
+use crate::broker::ledger::Holder;
 use crate::broker::shard::Shard;
 use crate::broker::{Broker, Refusal};
 use crate::runtime::Millis;
@@ -50,8 +51,9 @@ impl Shard {
         let mut keys: Vec<_> = self.store.ledger().transactions.keys().copied().collect();
         keys.sort_unstable_by_key(|key| key.1);
         let mut listed = Vec::new();
-        for transaction in keys.iter().take(MAX_LISTED).filter_map(|&key| self.transaction(key)) {
-            let record = self.store.load_parked(transaction.half).await?;
+        for &key in keys.iter().take(MAX_LISTED) {
+            let record = self.load_held(Holder::Transaction(key)).await?;
+            let Some((record, transaction)) = record.zip(self.transaction(key)) else { continue };
             let half = Message::decode(&mut &record[..]).expect("it was checked");
             let text =
                 |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_SHOWN)]).into_owned();

@@ -17,14 +17,6 @@ use crate::runtime::Millis;
 use crate::store::message::Message;
 use crate::store::{Appended, Parked, Position, QueueKey, TopicId};
 
-/// Its entries in the ledger, the schedule of checks and the reserved keys, with their tables' slack.
-const BYTES_PER_TRANSACTION: usize = 200;
-
-/// How many transactions a shard may have open in `memory`.
-pub fn limit(memory: usize) -> usize {
-    memory / BYTES_PER_TRANSACTION
-}
-
 /// The hash of the transaction's id, and the position that its producer was told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TransactionKey(u64, Position);
@@ -50,10 +42,10 @@ impl Shard {
         half: &Message<'_>,
         check_at: Millis,
     ) -> Result<Appended, Refusal> {
-        if self.store.ledger().transactions.len() >= self.max_transactions {
+        if self.store.ledger().transactions.len() >= self.limits.transactions {
             return Err(Reason::Unavailable.because(format!(
                 "{} transactions are open on one shard, which is all that --memory allows",
-                self.max_transactions
+                self.limits.transactions
             )));
         }
         let id = half.unique_key();

@@ -8,7 +8,7 @@ use foldhash::HashSet;
 
 use super::{TransactionKey, id_hash};
 use crate::broker::kind::PRODUCER_GROUP;
-use crate::broker::ledger::Change;
+use crate::broker::ledger::{Change, Holder};
 use crate::broker::shard::Shard;
 use crate::broker::{Broker, Reason, Refusal, dedup};
 use crate::store::message::{Message, flag};
@@ -133,7 +133,7 @@ impl Broker {
             let Some((key, transaction)) = key.and_then(|key| Some((key, shard.transaction(key)?))) else {
                 return Ok(false);
             };
-            let record = shard.store.load_parked(transaction.half).await?;
+            let Some(record) = shard.load_held(Holder::Transaction(key)).await? else { return Ok(false) };
             let half = Message::decode(&mut &record[..]).expect("it was checked");
             let group = half.properties.get(PRODUCER_GROUP).unwrap_or_default();
             if ruling.producer_group.is_some_and(|given| given != id_hash(group)) {

@@ -56,6 +56,7 @@ pub mod request {
     pub const GROUP_REPORT: i32 = 28_002;
     pub const OPEN_TRANSACTIONS: i32 = 28_003;
     pub const DECIDE_TRANSACTION: i32 = 28_004;
+    pub const PURGE: i32 = 28_005;
 
     /// Restores a code that a binary header has cut to sixteen bits.
     pub fn widen(code: i32) -> i32 {

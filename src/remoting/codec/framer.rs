@@ -61,6 +61,15 @@ impl Framer {
         self.feed_undecoded(input, |frame| frame.decode().map(&mut handle))
     }
 
+    /// How much has come of the frame that is still arriving.
+    pub fn buffered(&self) -> usize {
+        self.unfinished.len()
+    }
+
+    pub fn allocated(&self) -> usize {
+        self.unfinished.capacity()
+    }
+
     /// Like [`Self::feed`], but leaves it to `handle` whether a header is worth decoding.
     pub fn feed_undecoded<E: From<Malformed>>(
         &mut self,
@@ -76,6 +85,10 @@ impl Framer {
                 return Ok(());
             } else {
                 let (taken, rest) = input.split_at_mut(input.len().min(wanted - self.unfinished.len()));
+                if self.unfinished.capacity() < self.unfinished.len() + taken.len() {
+                    let doubled = (2 * self.unfinished.len() + taken.len()).min(wanted);
+                    self.unfinished.reserve_exact(doubled - self.unfinished.len());
+                }
                 self.unfinished.extend_from_slice(taken);
                 input = rest;
             }

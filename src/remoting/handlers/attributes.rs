@@ -9,8 +9,7 @@ use crate::remoting::codec::codes::response;
 use crate::remoting::fault::Fault;
 use crate::runtime::Millis;
 
-const KNOWN: &str =
-    "message.type (NORMAL, FIFO, DELAY, TRANSACTION, PRIORITY or MIXED) and dedup.window (such as 10m)";
+const KNOWN: &str = "message.type (NORMAL, FIFO, DELAY, TRANSACTION, PRIORITY or MIXED), and retention and dedup.window (such as 10m)";
 
 #[derive(Default)]
 pub struct Attributes {
@@ -47,8 +46,13 @@ impl Attributes {
             }
             ("-dedup.window", _) => self.policy.dedup_window = None,
             ("+dedup.window", _) => self.policy.dedup_window = Some(duration()?),
+            ("-retention" | "-reserve.time", _) | ("+reserve.time", "-1") => self.policy.retention = None,
+            ("+retention", _) => self.policy.retention = Some(duration()?),
+            ("+reserve.time", hours) => {
+                self.policy.retention = Some(hours.parse::<Millis>().ok()?.checked_mul(3_600_000)?)
+            }
             // RocketMQ's defaults, which are how every topic is here.
-            ("+queue.type", "SimpleCQ") | ("+cleanup.policy", "DELETE") | ("+reserve.time", "-1") => {}
+            ("+queue.type", "SimpleCQ") | ("+cleanup.policy", "DELETE") => {}
             _ => return None,
         }
         Some(())
@@ -57,8 +61,10 @@ impl Attributes {
     pub fn to_json(&self) -> Value {
         let text = |millis: Millis| humantime::format_duration(Duration::from_millis(millis)).to_string();
         let mut attributes = json!({"message.type": self.message_type});
-        if let Some(window) = self.policy.dedup_window {
-            attributes["dedup.window"] = text(window).into();
+        for (name, millis) in
+            [("dedup.window", self.policy.dedup_window), ("retention", self.policy.retention)]
+        {
+            millis.into_iter().for_each(|millis| attributes[name] = text(millis).into());
         }
         attributes
     }

@@ -81,6 +81,7 @@ fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled 
         request::UPDATE_TOPIC => in_task(connection, command, topics::update),
         request::TOPIC_SETTINGS => topics::settings(connection, &command),
         request::DELETE_TOPIC | request::DELETE_ROUTE => in_task(connection, command, topics::delete),
+        request::PURGE => in_task(connection, command, topics::purge),
         request::UPDATE_GROUP => in_task(connection, command, groups::update),
         request::GROUP_SETTINGS => groups::settings(connection, &command),
         request::DELETE_GROUP => in_task(connection, command, groups::delete),
@@ -97,7 +98,9 @@ fn in_task(
     command: Command<'_>,
     handler: impl AsyncFnOnce(&Rc<Connection>, &Command<'static>) -> Handled + 'static,
 ) -> Handled {
-    let (command, client) = (connection.hold(command)?, connection.clone());
+    let may_linger =
+        matches!(request::widen(command.head.code), request::PULL | request::LITE_PULL | request::POP);
+    let (command, client) = (connection.hold(command, may_linger)?, connection.clone());
     connection.broker.spawn(async move {
         if let Err(fault) = handler(&client, &command).await {
             client.refuse(command.head, fault);

@@ -100,3 +100,9 @@ pub async fn delete(connection: &Rc<Connection>, request: &Command<'_>) -> Handl
     connection.succeed(request.head, Vec::new());
     Ok(())
 }
+
+pub async fn purge(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let count = connection.broker.purge(request.text("topic")?).await?;
+    connection.succeed_with(request.head, "count", count);
+    Ok(())
+}

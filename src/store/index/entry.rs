@@ -16,7 +16,7 @@ pub struct Entry {
     /// When a message was stored, or when a timer is due.
     pub time: Millis,
     pub position: Position,
-    /// The bytes that the record takes in the log.
+    /// The bytes that the record takes in the log, or zero for a message that a repair could not keep.
     pub size: u32,
 }
 

@@ -24,6 +24,8 @@ const PAGES_PER_WRITE: usize = 16;
 /// The lengths of the tables, from which their places follow, and the times that the messages span.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
+    /// Queued, timed and parked.
+    pub(super) messages: usize,
     pub(super) runs: usize,
     pub(super) entries: usize,
     /// By [`Keys`].
@@ -34,6 +36,11 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// Of the file.
+    pub(super) fn bytes(&self) -> usize {
+        self.timers().pages().end * PAGE
+    }
+
     /// One row for each queue, ascending.
     fn runs(&self) -> Table<RUN_ROW> {
         Table { first_page: 0, rows: self.runs }
@@ -107,13 +114,14 @@ impl RunRow {
     }
 }
 
-/// Ties a page to its place, and to this very segment at this very length.
+/// Ties a page to its place, and to this very segment with these very records.
 fn page_header(segment: &Summary, number: usize, rows: &[u8]) -> [u8; PAGE_HEADER] {
     let mut header = [0; PAGE_HEADER];
     let mut out = &mut header[..];
     out.put_slice(MAGIC);
     out.put_u32_le(FORMAT_VERSION);
     let seed = segment.header.salt ^ (segment.end.offset() as u32).rotate_left(16) ^ number as u32;
+    let seed = crc32c::crc32c_append(seed, &(segment.shape.messages as u64).to_le_bytes());
     out.put_u32_le(crc32c::crc32c_append(seed, rows));
     header
 }
@@ -129,6 +137,9 @@ pub(super) async fn write(folder: &Folder, segment: Summary, index: &MemoryIndex
     });
 
     let file = folder.open(Name::Index(segment.header.id), Access::Create).await?;
+    if let Err(error) = file.allocate(segment.shape.bytes().max(PAGE)).await {
+        return file.truncate(0).await.and(Err(error));
+    }
     let mut writer = TableWriter { file, segment, next_page: 0 };
     writer.write(run_rows).await?;
     writer.write(runs.iter().flat_map(|(_, run)| &run.entries).map(|entry| entry.to_le_bytes())).await?;
@@ -242,6 +253,11 @@ impl Reader<'_> {
         Ok(self.rows(table, row..row + 1, RunRow::decode).await?.pop().filter(|run| run.queue == queue))
     }
 
+    pub async fn runs(&self) -> Result<Vec<(QueueKey, Range<u64>)>> {
+        let runs = self.rows(self.segment.shape.runs(), 0..usize::MAX, RunRow::decode).await?;
+        Ok(runs.into_iter().map(|run| (run.queue, run.offsets)).collect())
+    }
+
     pub async fn entries(&self, run: &RunRow, offset: u64, limit: usize) -> Result<Vec<Entry>> {
         let row = run.first_entry + (offset - run.offsets.start) as usize;
         self.entry_rows(
@@ -276,7 +292,10 @@ impl Reader<'_> {
         self.entry_rows(self.segment.shape.keys(Keys::Claimed), 0..usize::MAX).await
     }
 
-    pub async fn timers(&self, rows: Range<usize>) -> Result<Vec<Entry>> {
-        self.entry_rows(self.segment.shape.timers(), rows).await
+    /// Up to `limit` timers after `last`, before which about `guess` lie.
+    pub async fn timers(&self, last: PackedEntry, guess: usize, limit: usize) -> Result<Vec<Entry>> {
+        let table = self.segment.shape.timers();
+        let first = self.count_before(table, guess, |row| PackedEntry::from_le_bytes(*row) <= last).await?;
+        self.entry_rows(table, first..first + limit).await
     }
 }

@@ -8,9 +8,10 @@ use foldhash::HashMap;
 use super::entry::{Entry, PackedEntry, key_hash, tag_hash};
 use super::file::Shape;
 use crate::runtime::Millis;
+use crate::store::log::record::{Kind, Record};
 use crate::store::message::Message;
 use crate::store::properties::split_keys;
-use crate::store::{Position, QueueKey, TopicId};
+use crate::store::{Folder, Position, QueueKey, Result, TopicId, payload};
 
 /// Keys are kept apart by the top byte of their hash, so that neither a search nor a sort takes long.
 const KEY_BUCKETS: usize = 256;
@@ -88,6 +89,7 @@ impl MemoryIndex {
     ) -> Entry {
         let (entry, shape) =
             (Entry { hash: 0, time: message.stored_at, position, size: size as u32 }, &mut self.shape);
+        shape.messages += 1;
         (shape.earliest, shape.latest) = (shape.earliest.min(entry.time), shape.latest.max(entry.time));
         if message.claims_its_key() {
             self.add_key(Keys::Claimed, Entry { hash: key_hash(topic, message.unique_key()), ..entry });
@@ -102,14 +104,31 @@ impl MemoryIndex {
         self.shape.keys[keys as usize] += 1;
     }
 
+    /// Indexes a record that is read back from the log.
+    pub fn add_record(&mut self, folder: &Folder, position: Position, record: Record<'_>) -> Result<()> {
+        if record.kind.holds_a_message() {
+            let ((queue, message), size) = (payload::message(folder, position, record)?, record.size());
+            match record.kind {
+                Kind::Message => self.add_message(queue, position, size, &message),
+                Kind::Timer => {
+                    _ = self.add_timer(queue.topic, position, size, &message, payload::due(record))
+                }
+                _ => _ = self.add_unqueued(queue.topic, position, size, &message),
+            }
+        }
+        Ok(())
+    }
+
     /// Puts entries into their runs. With many queues each is a cache miss, and in one loop those overlap.
     pub(super) fn file(&mut self) {
-        for (queue, first_offset, entry) in self.unfiled.drain(..) {
-            self.runs
-                .entry(queue)
-                .or_insert_with(|| Run { first_offset, entries: Vec::new() })
-                .entries
-                .push(entry);
+        for (queue, offset, entry) in self.unfiled.drain(..) {
+            let run =
+                self.runs.entry(queue).or_insert_with(|| Run { first_offset: offset, entries: Vec::new() });
+            while run.first_offset + (run.entries.len() as u64) < offset {
+                run.entries.push(Entry { size: 0, ..Entry::unpack(entry, Position(0)) }.pack());
+                self.shape.entries += 1;
+            }
+            run.entries.push(entry);
         }
         self.shape.runs = self.runs.len();
     }
@@ -121,10 +140,11 @@ impl MemoryIndex {
         size: usize,
         message: &Message<'_>,
         due: Millis,
-    ) {
-        let entry = self.add_unqueued(topic, position, size, message);
-        self.timers.insert(Entry { time: due, ..entry }.pack());
+    ) -> Entry {
+        let entry = Entry { time: due, ..self.add_unqueued(topic, position, size, message) };
+        self.timers.insert(entry.pack());
         self.shape.timers += 1;
+        entry
     }
 
     /// The last `limit` keys in a range that lies within one hash, ascending.

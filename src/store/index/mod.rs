@@ -7,7 +7,7 @@ mod memory;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::ops::{ControlFlow, RangeInclusive};
+use std::ops::{ControlFlow, Range, RangeInclusive};
 use std::rc::Rc;
 
 use async_lock::Mutex;
@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 use super::cache::Cache;
 use super::folder::{Folder, Name};
 use super::log::SegmentHeader;
-use super::log::record::Kind;
-use super::{Position, QueueKey, Result, SegmentId, payload};
+use super::log::record::Record;
+use super::{Error, Position, QueueKey, Result, SegmentId};
 use crate::runtime::Millis;
 
 /// What a checkpoint keeps of a closed segment.
@@ -33,10 +33,33 @@ pub struct Summary {
     shape: Shape,
 }
 
+impl Summary {
+    /// With its index.
+    pub fn bytes(&self) -> u64 {
+        (self.end.offset() + self.shape.bytes()) as u64
+    }
+
+    /// Whether a resend, or a repeated verdict, may look for something in it.
+    pub fn has_claims(&self) -> bool {
+        self.shape.keys[Keys::Claimed as usize] > 0
+            || self.shape.messages > self.shape.entries + self.shape.timers
+    }
+}
+
 struct Segment {
     summary: Summary,
     /// Until the file is written. Shared only once the segment has closed.
     memory: Option<Rc<MemoryIndex>>,
+}
+
+impl Segment {
+    fn shape(&self) -> Shape {
+        self.memory.as_ref().map_or(self.summary.shape, |memory| memory.shape)
+    }
+
+    fn is_open(&self) -> bool {
+        self.summary.end.offset() == Position::SEGMENT_SPAN - 1
+    }
 }
 
 /// Where an offset lies, seen from one segment.
@@ -71,8 +94,54 @@ impl Index {
         self.segments.borrow().back().map(|segment| segment.summary)
     }
 
-    pub fn summary(&self, id: SegmentId) -> Summary {
-        self.with_segment(id, |segment| segment.summary)
+    /// The oldest segment, and whether it is sealed.
+    pub fn first(&self) -> Option<(Summary, bool)> {
+        self.segments.borrow().front().map(|segment| (segment.summary, segment.memory.is_none()))
+    }
+
+    pub fn summary(&self, id: SegmentId) -> Result<Summary> {
+        self.with_segment(id, |segment| segment.summary).ok_or(Error::Expired)
+    }
+
+    /// What failed on a segment that has since been dropped, failed for that reason.
+    pub fn blame<T>(&self, id: SegmentId, outcome: Result<T>) -> Result<T> {
+        outcome.or_else(|error| self.summary(id).and(Err(error)))
+    }
+
+    /// A log that has only a snapshot and a few changes would gain nothing from another.
+    pub fn is_worth_ageing(&self) -> bool {
+        let segments = self.segments.borrow();
+        segments.len() > 2 || segments.iter().any(|segment| segment.shape().messages > 0)
+    }
+
+    /// Where the open segment starts, if it has any message.
+    pub fn open_with_messages(&self) -> Option<Position> {
+        let segments = self.segments.borrow();
+        segments
+            .back()
+            .filter(|it| it.is_open() && it.shape().messages > 0)
+            .map(|it| it.summary.header.start())
+    }
+
+    /// The closed segments whose indexes have yet to be written, by their ends.
+    pub fn unsealed(&self) -> impl Iterator<Item = Position> {
+        let segments = self.segments.borrow();
+        segments
+            .iter()
+            .filter(|it| it.memory.is_some() && !it.is_open())
+            .map(|it| it.summary.end)
+            .collect::<Vec<_>>()
+            .into_iter()
+    }
+
+    /// Of the segments and their indexes, in a log that ends at `head`.
+    pub fn bytes(&self, head: Position) -> u64 {
+        let bytes = |it: &Segment| Summary { end: it.summary.end.min(head), ..it.summary }.bytes();
+        self.segments.borrow().iter().map(bytes).sum()
+    }
+
+    pub fn drop_before(&self, first_kept: SegmentId) {
+        while self.segments.borrow_mut().pop_front_if(|it| it.summary.header.id < first_kept).is_some() {}
     }
 
     /// The segment that `position` lies in, if there is one.
@@ -85,16 +154,17 @@ impl Index {
     /// The segments with messages that were stored during `times`, oldest first.
     pub fn segments_during(&self, times: &RangeInclusive<Millis>) -> Vec<SegmentId> {
         let overlaps = |segment: &&Segment| {
-            let shape = segment.memory.as_ref().map_or(segment.summary.shape, |memory| memory.shape);
+            let shape = segment.shape();
             shape.earliest <= *times.end() && *times.start() <= shape.latest
         };
         self.segments.borrow().iter().filter(overlaps).map(|segment| segment.summary.header.id).collect()
     }
 
-    fn with_segment<T>(&self, id: SegmentId, visit: impl FnOnce(&mut Segment) -> T) -> T {
+    /// None if the segment has been dropped.
+    fn with_segment<T>(&self, id: SegmentId, visit: impl FnOnce(&mut Segment) -> T) -> Option<T> {
         let mut segments = self.segments.borrow_mut();
-        let first = segments[0].summary.header.id;
-        visit(&mut segments[(id - first) as usize])
+        let number = id.checked_sub(segments.front()?.summary.header.id)?;
+        segments.get_mut(number as usize).map(visit)
     }
 
     #[inline]
@@ -122,13 +192,15 @@ impl Index {
 
     /// Moves the index of a closed and durable segment from memory to its file.
     pub async fn seal(&self, id: SegmentId) -> Result<()> {
-        let (summary, memory) = self.with_segment(id, |segment| (segment.summary, segment.memory.clone()));
-        file::write(&self.folder, summary, &memory.expect("a segment is sealed once")).await?;
+        let unsealed = self.with_segment(id, |segment| Some((segment.summary, segment.memory.clone()?)));
+        if let Some((summary, memory)) = unsealed.flatten() {
+            file::write(&self.folder, summary, &memory).await?;
+        }
         self.with_segment(id, |segment| segment.memory = None);
         Ok(())
     }
 
-    /// Between one and `limit` entries of `queue` from `offset` on, which one of the segments `among` holds.
+    /// Up to `limit` entries of `queue` from `offset` on, if one of the segments `among` holds that.
     pub async fn locate(
         &self,
         queue: QueueKey,
@@ -137,7 +209,8 @@ impl Index {
         among: RangeInclusive<SegmentId>,
         hint: SegmentId,
     ) -> Result<Vec<Entry>> {
-        let mut range = *among.start()..among.end() + 1;
+        let first = self.first().map_or(0, |(first, _)| first.header.id);
+        let mut range = first.max(*among.start())..among.end() + 1;
         // A reader that drains a queue wants the segment of its last read, or the one after it.
         let mut guesses = [hint, hint + 1].into_iter();
         while !range.is_empty() {
@@ -145,21 +218,18 @@ impl Index {
                 guesses.find(|guess| range.contains(guess)).unwrap_or(range.start.midpoint(range.end));
             let mut later_than = None;
             for id in pivot..range.end {
-                match self.probe(id, queue, offset, limit).await? {
-                    Probe::Here(entries) => return Ok(entries),
-                    Probe::Unknown => continue,
-                    Probe::Later => later_than = Some(id),
-                    Probe::Earlier => {}
+                match self.probe(id, queue, offset, limit).await {
+                    Ok(Probe::Here(entries)) => return Ok(entries),
+                    Ok(Probe::Unknown) => continue,
+                    Ok(Probe::Later) | Err(Error::Expired) => later_than = Some(id),
+                    Ok(Probe::Earlier) => {}
+                    Err(error) => return Err(error),
                 }
                 break;
             }
             range = later_than.map_or(range.start..pivot, |id| id + 1..range.end);
         }
-        Err(self.folder.damaged(
-            Name::Index(*among.start()),
-            0,
-            "no index from here on has a message it should",
-        ))
+        Ok(Vec::new())
     }
 
     /// What `read` makes of a segment's index, if that is still in memory.
@@ -169,7 +239,7 @@ impl Index {
             // One that is shared has closed, and was filed then.
             Rc::get_mut(memory).into_iter().for_each(MemoryIndex::file);
             Some(read(memory, segment.summary.header.start()))
-        })
+        })?
     }
 
     async fn probe(&self, id: SegmentId, queue: QueueKey, offset: u64, limit: usize) -> Result<Probe> {
@@ -209,6 +279,11 @@ impl Index {
         }
     }
 
+    /// The offsets of each queue in a sealed segment.
+    pub async fn runs(&self, id: SegmentId) -> Result<Vec<(QueueKey, Range<u64>)>> {
+        self.read_sealed(id, async |reader| reader.runs().await).await
+    }
+
     /// The whole of a segment's table of claimed keys, in any order.
     pub async fn claims(&self, id: SegmentId) -> Result<Vec<Entry>> {
         match self.read_memory(id, |memory, start| unpack(memory.unsorted_keys(Keys::Claimed), start)) {
@@ -217,7 +292,7 @@ impl Index {
         }
     }
 
-    /// Up to `limit` timers of a segment, after the `fired` ones of which `last` is the last.
+    /// Up to `limit` timers of a segment, after `last`, before which about `fired` lie.
     pub async fn timers(
         &self,
         id: SegmentId,
@@ -228,53 +303,47 @@ impl Index {
         match self.read_memory(id, |memory, start| unpack(memory.timers.range(last + 1..).take(limit), start))
         {
             Some(entries) => Ok(entries),
-            None => self.read_sealed(id, async |reader| reader.timers(fired..fired + limit).await).await,
+            None => self.read_sealed(id, async |reader| reader.timers(last, fired, limit).await).await,
         }
     }
 
     /// Runs `read` on a sealed index, rebuilding the file if that fails.
     async fn read_sealed<T>(&self, id: SegmentId, read: impl AsyncFn(&Reader<'_>) -> Result<T>) -> Result<T> {
-        let summary = self.summary(id);
-        let reader = Reader { cache: &self.cache, folder: &self.folder, segment: summary };
-        if let Ok(found) = read(&reader).await {
+        let attempt = async || {
+            read(&Reader { cache: &self.cache, folder: &self.folder, segment: self.summary(id)? }).await
+        };
+        if let Ok(found) = attempt().await {
             return Ok(found);
         }
-        Box::pin(async {
+        let again = Box::pin(async {
             let _alone = self.rebuilding.lock().await;
             // Another reader may have rebuilt it meanwhile.
-            if let Err(fault) = read(&reader).await {
+            if let Err(fault) = attempt().await {
+                self.summary(id)?;
                 tracing::warn!("rebuilding an index: {fault}");
-                self.rebuild(summary).await?;
+                self.rebuild(id).await?;
             }
-            read(&reader).await
-        })
-        .await
+            attempt().await
+        });
+        self.blame(id, again.await)
     }
 
-    async fn rebuild(&self, summary @ Summary { header, end, .. }: Summary) -> Result<()> {
-        let mut memory = MemoryIndex::default();
-        let sound_to = header
-            .scan(&self.folder, |position, record| {
-                if matches!(record.kind, Kind::Message | Kind::Timer | Kind::Parked) {
-                    let ((queue, message), size) =
-                        (payload::message(&self.folder, position, record)?, record.size());
-                    match record.kind {
-                        Kind::Message => memory.add_message(queue, position, size, &message),
-                        Kind::Timer => {
-                            memory.add_timer(queue.topic, position, size, &message, payload::due(record))
-                        }
-                        _ => drop(memory.add_unqueued(queue.topic, position, size, &message)),
-                    }
-                }
-                Ok(ControlFlow::Continue(()))
-            })
-            .await?;
+    /// Indexes a sealed segment anew.
+    async fn rebuild(&self, id: SegmentId) -> Result<()> {
+        let (Summary { header, end, .. }, mut memory) = (self.summary(id)?, MemoryIndex::default());
+        let add = |position, record: Record<'_>| {
+            memory.add_record(&self.folder, position, record).map(ControlFlow::Continue)
+        };
+        let sound_to = header.scan(&self.folder, add).await?;
         if sound_to != end {
             return Err(self.folder.damaged(header.name(), sound_to.offset(), "a record fails its checksum"));
         }
         memory.file();
-        self.cache.close(header.shard, Name::Index(header.id));
-        file::write(&self.folder, summary, &memory).await
+        self.cache.close(header.shard, Name::Index(id));
+        let summary = Summary { header, end, shape: memory.shape };
+        file::write(&self.folder, summary, &memory).await?;
+        self.with_segment(id, |segment| segment.summary = summary);
+        Ok(())
     }
 }
 

@@ -8,11 +8,12 @@ mod tail;
 mod watermark;
 mod writer;
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
+use event_listener::Event;
 use record::{Kind, MAX_GROUP};
 pub use segment::SegmentHeader;
 use tail::Tail;
@@ -42,6 +43,8 @@ pub enum Flush {
 struct LiveSegment {
     header: SegmentHeader,
     capacity: usize,
+    /// Less than the capacity if the disk is nearly full.
+    allocated: usize,
     file: Option<Handle>,
     /// Set when the segment closes.
     end: Option<Position>,
@@ -70,6 +73,16 @@ impl State {
         let first = self.segments[0].header.id;
         &mut self.segments[(id - first) as usize]
     }
+
+    /// How far into its file a segment's records reach.
+    fn used(&self, segment: &LiveSegment) -> usize {
+        segment.end.unwrap_or(self.head).max(segment.header.start()).offset()
+    }
+
+    /// How long its file must be for the next write.
+    fn needed(&self, segment: &LiveSegment) -> usize {
+        self.used(segment) + if segment.end.is_some() { 0 } else { CLOSING_ROOM }
+    }
 }
 
 pub struct Log {
@@ -89,6 +102,9 @@ pub struct Log {
     flush_now: Bell,
     preparer: Bell,
     zeroer: Bell,
+    zeroed: Event,
+    /// While this is set, nothing beyond it is committed.
+    barrier: Cell<Option<Position>>,
 }
 
 impl Log {
@@ -103,7 +119,7 @@ impl Log {
         let capacity = FIRST_CAPACITY.min(settings.segment_capacity);
         let state = State {
             tail: Tail::new(host.clone(), settings.tail_memory),
-            segments: [LiveSegment { header: next, capacity, file: None, end: None }].into(),
+            segments: [LiveSegment { header: next, capacity, allocated: 0, file: None, end: None }].into(),
             open: None,
             head: end,
             data_end: Position::default(),
@@ -125,6 +141,8 @@ impl Log {
             flush_now: Bell::default(),
             preparer: Bell::default(),
             zeroer: Bell::default(),
+            zeroed: Event::new(),
+            barrier: Cell::new(None),
         }
     }
 
@@ -140,7 +158,7 @@ impl Log {
         self.state.borrow().open.is_some()
     }
 
-    /// Whether a segment is open and was allocated with room for `len` more bytes.
+    /// Whether a segment is open and was planned with room for `len` more bytes.
     #[inline]
     pub fn has_room(&self, len: usize) -> bool {
         let mut state = self.state.borrow_mut();
@@ -157,6 +175,7 @@ impl Log {
         state.segments.push_back(LiveSegment {
             header: header.next(&*self.host),
             capacity,
+            allocated: 0,
             file: None,
             end: None,
         });
@@ -236,6 +255,15 @@ impl Log {
         self.flush().await;
         self.mark(&mut self.state.borrow_mut());
         self.flush().await;
+    }
+
+    pub fn set_barrier(&self, barrier: Option<Position>) {
+        self.barrier.set(barrier);
+        self.advance_committed();
+    }
+
+    fn advance_committed(&self) {
+        self.committed.advance(self.written.get().min(self.barrier.get().unwrap_or(Position(u64::MAX))));
     }
 
     fn advance_durable(&self, position: Position) {

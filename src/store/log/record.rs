@@ -30,6 +30,16 @@ pub enum Kind {
     Fired = 7,
     /// As a message, but in no queue. The ledger says what it is for.
     Parked = 8,
+    /// A change that retention makes.
+    Upkeep = 9,
+    /// A piece of a checkpoint as of the end of the previous segment. The pieces are one group.
+    Snapshot = 10,
+}
+
+impl Kind {
+    pub fn holds_a_message(self) -> bool {
+        matches!(self, Self::Message | Self::Timer | Self::Parked)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,6 +107,8 @@ impl<'a> Record<'a> {
             6 => Kind::Timer,
             7 => Kind::Fired,
             8 => Kind::Parked,
+            9 => Kind::Upkeep,
+            10 => Kind::Snapshot,
             _ => return Err(Unreadable::Invalid),
         };
         let len = claimed_size(bytes).ok_or(Unreadable::Invalid)?;

@@ -16,7 +16,7 @@ const MAGIC: Magic = b"PNTLsegm";
 /// Durable before the file gets its name, so a log file without a sound header is damaged.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SegmentHeader {
-    identity: u64,
+    pub identity: u64,
     pub shard: ShardId,
     pub id: SegmentId,
     /// Drawn anew for every file and every run of the broker.
@@ -41,15 +41,24 @@ impl SegmentHeader {
         Name::Log(self.id)
     }
 
-    pub async fn create(&self, folder: &Folder, capacity: usize) -> Result<()> {
-        folder.replace(self.name(), &envelope::wrap(MAGIC, self), capacity).await
+    pub async fn create(&self, folder: &Folder) -> Result<()> {
+        folder.replace(self.name(), &self.block()).await
+    }
+
+    pub fn block(&self) -> Vec<u8> {
+        envelope::wrap(MAGIC, self)
+    }
+
+    /// Whichever log it is of.
+    pub async fn read_any(folder: &Folder, id: SegmentId) -> Result<Self> {
+        let block = folder.open(Name::Log(id), Access::Read).await?.read(0, BLOCK).await?;
+        envelope::unwrap(MAGIC, &block, &folder.path_of(Name::Log(id)))
     }
 
     pub async fn read(folder: &Folder, identity: u64, shard: ShardId, id: SegmentId) -> Result<Self> {
-        let (block, path) = (folder.open(Name::Log(id), Access::Read).await?, folder.path_of(Name::Log(id)));
-        let header: Self = envelope::unwrap(MAGIC, &block.read(0, BLOCK).await?, &path)?;
+        let header = Self::read_any(folder, id).await?;
         if (header.identity, header.shard, header.id) != (identity, shard, id) {
-            return Err(Error::Foreign(path));
+            return Err(Error::Foreign(folder.path_of(Name::Log(id))));
         }
         Ok(header)
     }
@@ -96,6 +105,18 @@ impl SegmentHeader {
             unvisited.drain(..unvisited.len() - rest.len());
         }
         Ok(end)
+    }
+
+    /// The snapshot that this segment starts with, if it does and that is whole.
+    pub async fn snapshot(&self, folder: &Folder) -> Result<Option<Vec<u8>>> {
+        let mut snapshot = Vec::new();
+        let gather = |_, record: Record<'_>| {
+            snapshot.extend_from_slice(if record.kind == Kind::Snapshot { record.payload } else { &[] });
+            let goes_on = record.kind == Kind::Start || (record.kind == Kind::Snapshot && record.continues);
+            Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        };
+        self.scan(folder, gather).await?;
+        Ok(Some(snapshot).filter(|bytes| !bytes.is_empty()))
     }
 
     /// Whether a mark in this segment, anywhere past `position`, says that the log was durable beyond it.

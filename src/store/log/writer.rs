@@ -17,7 +17,8 @@ use crate::store::{Position, Result};
 const WORTH_OVERLAPPING: usize = 64 << 10;
 /// Commits larger than this lose more to the bandwidth that zeroing takes than they gain from it.
 const WORTH_ZEROING: usize = 12 << 10;
-const MAX_WRITE: usize = 1 << 20;
+const USUAL_WRITE: usize = 1 << 20;
+const MAX_WRITE: usize = 8 << 20;
 const MAX_WRITES_IN_FLIGHT: usize = 8;
 
 struct Write {
@@ -57,7 +58,7 @@ impl Log {
         if self.flush == Flush::Sync {
             self.advance_durable(end);
         }
-        self.committed.advance(end);
+        self.advance_committed();
         self.flusher.ring();
     }
 
@@ -68,6 +69,10 @@ impl Log {
         }
         let submitted = state.submitted;
         let segment = state.segments.iter().find(|segment| segment.end.is_none_or(|end| end > submitted))?;
+        if segment.allocated < state.needed(segment) {
+            self.preparer.ring();
+            return None;
+        }
         let (file, closed_at) = (segment.file.clone()?, segment.end);
         let start = submitted.max(segment.header.start());
         let waiting = closed_at.unwrap_or(state.head).offset() - start.offset();
@@ -75,8 +80,10 @@ impl Log {
         // Two writes of one block must never be in flight together: either might land last.
         let may_overlap =
             start.offset().is_multiple_of(BLOCK) && (waiting >= WORTH_OVERLAPPING || closed_at.is_some());
+        // A disk that is far behind is slow to flush, and each write costs it one.
+        let limit = (waiting / 2).next_multiple_of(BLOCK).clamp(USUAL_WRITE, MAX_WRITE);
         let first_block = start.at(start.offset() / BLOCK * BLOCK);
-        let reach = start.plus(waiting.min(MAX_WRITE) + super::CLOSING_ROOM);
+        let reach = start.plus(waiting.min(limit) + super::CLOSING_ROOM);
         let meets_zeroing = state.zeroing.as_ref().is_some_and(|zeroing| zeroing.start < reach);
         if (in_flight > 0 && !may_overlap) || meets_zeroing {
             return None;
@@ -85,7 +92,7 @@ impl Log {
         if closed_at.is_none() {
             self.end_commit(state, waiting);
         }
-        let end = closed_at.unwrap_or(state.head).min(first_block.plus(MAX_WRITE));
+        let end = closed_at.unwrap_or(state.head).min(first_block.plus(limit));
         let len = end.offset() - first_block.offset();
         let mut buffer = file.buffer(len.next_multiple_of(BLOCK));
         let (records, unused) = buffer.as_bytes_mut().split_at_mut(len);
@@ -99,7 +106,8 @@ impl Log {
         self.mark(state);
         if len < WORTH_ZEROING {
             self.zeroer.ring();
-        } else if (WORTH_OVERLAPPING..MAX_WRITE).contains(&len) && !state.head.offset().is_multiple_of(BLOCK)
+        } else if (WORTH_OVERLAPPING..USUAL_WRITE).contains(&len)
+            && !state.head.offset().is_multiple_of(BLOCK)
         {
             let payload_at = state.head.offset() + record::HEADER;
             let padding = payload_at.next_multiple_of(BLOCK) - payload_at;
