@@ -69,6 +69,7 @@ impl Broker {
     }
 
     pub(super) async fn fire_timers_forever(self: Rc<Self>, shard: Rc<Shard>) {
+        let mut last_round = Position(0);
         loop {
             match shard.store.next_timer().map(|due| due.saturating_sub(self.host.now())) {
                 None => shard.timers.scheduled.rung().await,
@@ -76,6 +77,11 @@ impl Broker {
                     if let Err(error) = self.fire_due(&shard).await {
                         tracing::error!("timers cannot fire: {error}");
                         self.host.sleep(MAX_SLEEP).await;
+                    }
+                    // With at most two rounds uncommitted, a flood of timers keeps to the pace of the disk.
+                    shard.store.committed(std::mem::replace(&mut last_round, shard.store.head())).await;
+                    if shard.store.next_timer().is_some_and(|due| due <= self.host.now()) {
+                        self.host.pause().await;
                     }
                 }
                 Some(wait) => {
@@ -87,7 +93,7 @@ impl Broker {
     }
 
     async fn fire_due(&self, shard: &Shard) -> store::Result<()> {
-        let alone = shard.timers.ending.lock().await;
+        let _alone = shard.timers.ending.lock().await;
         let mut timers = shard.store.due_timers(TIMERS_AT_ONCE).await;
         let Some(&Entry { time: earliest, .. }) = timers.first() else { return Ok(()) };
         let (topics, records) = shard.load_timers(&mut timers).await?;
@@ -114,9 +120,6 @@ impl Broker {
         shard
             .store
             .fire(&timers, &due.into_iter().map(|(_, queue, message)| (queue, message)).collect::<Vec<_>>());
-        drop(alone);
-        // Waiting keeps a flood of timers to the pace of the disk, and in step with ordinary sends.
-        shard.store.commit().await;
         Ok(())
     }
 

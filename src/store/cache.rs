@@ -1,7 +1,7 @@
 //! Pages of logs and indexes that were read from disk. One cache serves all the shards of a core, and
 //! is apart from their tails, so that draining a backlog cannot evict what is recent.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::num::NonZero;
 use std::rc::Rc;
 
@@ -12,15 +12,17 @@ use futures_util::future::join_all;
 use lru::LruCache;
 
 use super::folder::{Folder, Handle, Name};
+use super::reach::Reach;
 use super::{Result, ShardId};
 use crate::runtime::Access;
 
-pub const PAGE: usize = 16 << 10;
-const MAX_PAGES_PER_READ: usize = 32;
+const MAX_READ: usize = 512 << 10;
+/// Its place in the tables, and its allocation's header.
+const OVERHEAD_PER_PAGE: usize = 128;
 /// Keeps the device's queue short enough that commits do not wait behind a backlog.
 const MAX_READS_IN_FLIGHT: usize = 16;
 
-/// Shorter than [`PAGE`] only at the end of a file.
+/// Shorter than its file's pages only at the end of a file.
 pub type Page = Rc<[u8]>;
 
 type FileKey = (ShardId, Name);
@@ -30,6 +32,9 @@ pub(super) struct Source<'a> {
     pub folder: &'a Folder,
     pub shard: ShardId,
     pub name: Name,
+    pub page_len: usize,
+    /// The pages before this never change, and may be read because a neighbour is wanted.
+    pub settled_pages: usize,
     /// Judges a page, by its number and bytes, as it comes from the disk.
     pub is_sound: &'a dyn Fn(usize, &[u8]) -> bool,
 }
@@ -42,12 +47,14 @@ impl Source<'_> {
 
 pub struct Cache {
     pages: RefCell<LruCache<(FileKey, usize), Page>>,
-    max_pages: usize,
+    bytes: Cell<usize>,
+    memory: usize,
     files: RefCell<LruCache<FileKey, Handle>>,
     /// Pages that some task is reading. Others wait for it instead of reading them again.
     loading: RefCell<HashSet<(FileKey, usize)>>,
     loaded: Event,
     reads: Semaphore,
+    pub(super) reach: Reach,
 }
 
 impl Cache {
@@ -55,11 +62,13 @@ impl Cache {
         Self {
             // A bounded one would allocate its whole table at once.
             pages: RefCell::new(LruCache::unbounded()),
-            max_pages: memory / PAGE,
+            bytes: Cell::new(0),
+            memory,
             files: RefCell::new(LruCache::new(NonZero::new(open_files).unwrap_or(NonZero::<usize>::MIN))),
             loading: RefCell::default(),
             loaded: Event::new(),
             reads: Semaphore::new(MAX_READS_IN_FLIGHT),
+            reach: Reach::default(),
         }
     }
 
@@ -78,8 +87,8 @@ impl Cache {
             let mut claimed = Vec::new();
             for (slot, &number) in found.iter_mut().zip(numbers).filter(|(slot, _)| slot.is_none()) {
                 *slot = self.pages.borrow_mut().get(&(source.key(), number)).cloned();
-                if slot.is_none() && self.loading.borrow_mut().insert((source.key(), number)) {
-                    claimed.push(number);
+                if slot.is_none() && !self.loading.borrow().contains(&(source.key(), number)) {
+                    self.claim_around(source, number, &mut claimed);
                 }
             }
             if found.iter().all(Option::is_some) {
@@ -95,14 +104,33 @@ impl Cache {
             }
             self.loaded.notify(usize::MAX);
             for (number, page) in claimed.iter().zip(outcome?) {
-                found[numbers.partition_point(|other| other < number)] = Some(page);
+                numbers
+                    .binary_search(number)
+                    .into_iter()
+                    .for_each(|wanted| found[wanted] = Some(page.clone()));
             }
+        }
+    }
+
+    /// Claims a missing page, and those around it that are missing too.
+    fn claim_around(&self, source: &Source<'_>, number: usize, claimed: &mut Vec<usize>) {
+        let (pages, mut loading) = (self.pages.borrow(), self.loading.borrow_mut());
+        let reach = if number < source.settled_pages { self.reach.pages() } else { 1 };
+        let around = number / reach * reach
+            ..(number + 1).next_multiple_of(reach).min(source.settled_pages.max(number + 1));
+        let before = claimed.len();
+        claimed.extend(
+            around.filter(|&it| !pages.contains(&(source.key(), it)) && loading.insert((source.key(), it))),
+        );
+        if source.settled_pages > 0 {
+            self.reach.note_read((claimed.len() - before) * source.page_len);
         }
     }
 
     async fn load(&self, source: &Source<'_>, numbers: &[usize]) -> Result<Vec<Page>> {
         let file = self.open(source).await?;
-        let runs = numbers.chunk_by(|a, b| a + 1 == *b).flat_map(|run| run.chunks(MAX_PAGES_PER_READ));
+        let runs =
+            numbers.chunk_by(|a, b| a + 1 == *b).flat_map(|run| run.chunks(MAX_READ / source.page_len));
         let mut pages = Vec::with_capacity(numbers.len());
         for run in join_all(runs.map(|run| self.read_run(source, &file, run))).await {
             pages.extend(run?);
@@ -112,17 +140,21 @@ impl Cache {
 
     async fn read_run(&self, source: &Source<'_>, file: &Handle, run: &[usize]) -> Result<Vec<Page>> {
         let _turn = self.reads.acquire().await;
-        let bytes = file.read(run[0] * PAGE, run.len() * PAGE).await?;
-        let mut contents = bytes.chunks(PAGE);
+        let bytes = file.read(run[0] * source.page_len, run.len() * source.page_len).await?;
+        let mut contents = bytes.chunks(source.page_len);
         let mut cached = self.pages.borrow_mut();
         let admit = |&number: &usize| {
             let sound = contents.next().filter(|page| (source.is_sound)(number, page));
-            let damaged =
-                || source.folder.damaged(source.name, number * PAGE, "a page is missing or unsound");
+            let damaged = || {
+                source.folder.damaged(source.name, number * source.page_len, "a page is missing or unsound")
+            };
             let page = Page::from(sound.ok_or_else(damaged)?);
+            self.bytes.update(|bytes| bytes + page.len() + OVERHEAD_PER_PAGE);
             cached.put((source.key(), number), page.clone());
-            if cached.len() > self.max_pages {
-                cached.pop_lru();
+            while self.bytes.get() > self.memory
+                && let Some((_, oldest)) = cached.pop_lru()
+            {
+                self.bytes.update(|bytes| bytes - oldest.len() - OVERHEAD_PER_PAGE);
             }
             Ok(page)
         };

@@ -62,6 +62,21 @@ impl Layout {
     /// Adds shards until each core and each directory has one, except that a disk that `seeks` gets only one:
     /// between two logs its head would do little else.
     pub async fn open(roots: &[Folder], host: &dyn Host, cores: usize, seeks: &[bool]) -> Result<Self> {
+        match Self::grow(roots, host, cores, seeks).await {
+            Err(error) if error.is_disk_full() => {
+                let Some((layout, _)) =
+                    Self::survey(roots).await?.filter(|(it, _)| it.homes.contains_key(&ARCHIVE))
+                else {
+                    return Err(error);
+                };
+                tracing::warn!("going on with the shards that there are: {error}");
+                Ok(Self { active: (0..layout.numbered() as ShardId).collect(), ..layout })
+            }
+            grown => grown,
+        }
+    }
+
+    async fn grow(roots: &[Folder], host: &dyn Host, cores: usize, seeks: &[bool]) -> Result<Self> {
         let fresh =
             || (Self { identity: host.random(), homes: BTreeMap::new(), active: Vec::new() }, Vec::new());
         let (mut layout, manifests) = Self::survey(roots).await?.unwrap_or_else(fresh);

@@ -17,6 +17,7 @@ mod parked;
 mod payload;
 pub mod properties;
 mod queues;
+mod reach;
 mod read;
 mod recovery;
 mod retention;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ops::{Range, RangeInclusive};
 
-use foldhash::HashMap;
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -39,8 +39,8 @@ pub struct Queue {
     pub hint: Cell<SegmentId>,
 }
 
-/// Only queues that have had a message are here.
-pub type Queues = HashMap<QueueKey, Queue>;
+/// Only queues that have had a message are here. They lie side by side, where a plain table could be half empty.
+pub type Queues = IndexMap<QueueKey, Queue, foldhash::fast::RandomState>;
 
 impl Queue {
     pub fn bounds(&self) -> Range<u64> {

@@ -4,18 +4,20 @@ use std::ops::Range;
 
 use futures_util::future::join_all;
 
-use super::cache::{PAGE, Source};
+use super::cache::Source;
 use super::folder::Name;
 use super::index::Entry;
 use super::log::record::{self, Record};
+use super::message::Message;
 use super::payload::{MESSAGE_PREFIX, Stored};
 use super::{Ledger, Position, QueueKey, Result, Store};
+use crate::runtime::BLOCK;
 
 impl Entry {
     /// Whether it stands for a message that a repair could not keep. Such an entry cannot be loaded.
     #[inline]
     pub fn is_lost(&self) -> bool {
-        self.size == 0
+        self.size as usize <= record::HEADER + MESSAGE_PREFIX
     }
 
     /// The length of the message as a pull returns it.
@@ -27,8 +29,8 @@ impl Entry {
         self.position.offset()..self.position.offset() + self.size as usize
     }
 
-    fn pages(&self) -> Range<usize> {
-        self.bytes().start / PAGE..self.bytes().end.div_ceil(PAGE)
+    fn blocks(&self) -> Range<usize> {
+        self.bytes().start / BLOCK..self.bytes().end.div_ceil(BLOCK)
     }
 }
 
@@ -98,14 +100,20 @@ impl<L: Ledger> Store<L> {
     /// Reads entries of one segment, and serves none that fails its checksum.
     async fn load_cold(&self, entries: &[Entry], visit: &mut impl FnMut(Stored<'_>)) -> Result<()> {
         let segment = self.state.index.summary(entries[0].position.segment())?.header;
+        self.cache.reach.note_used(entries.iter().map(|entry| entry.size as usize).sum());
         let check = |position: Position, bytes: &[u8]| {
-            let record =
-                Record::check(bytes, segment.salt, position).ok().filter(|it| it.kind.holds_a_message());
+            let record = Record::check(bytes, segment.salt, position).ok().filter(|it| it.kind.holds_a_message());
+            let stored = record.map(|it| Stored::of(it.payload)).filter(|it| Message::decode(&mut { it.bytes }).is_some());
             let damaged =
                 || self.folder.damaged(segment.name(), position.offset(), "a message fails its checksum");
-            record.map(|record| visit(Stored::of(record.payload))).ok_or_else(damaged)
+            stored.map(&mut *visit).ok_or_else(damaged)
         };
         self.state.index.blame(segment.id, self.read_cold(entries, check).await)
+    }
+
+    /// Of a segment that ends at `end`. Blocks beyond this may still change, and must not get into the cache.
+    pub(super) fn settled_end(&self, end: Position) -> Position {
+        self.log.tail().start().map_or(end, |tail| tail.min(end))
     }
 
     /// Gives `visit` the bytes of entries of one segment, unchecked. A file that was cut gives too few.
@@ -114,28 +122,31 @@ impl<L: Ledger> Store<L> {
         entries: &[Entry],
         mut visit: impl FnMut(Position, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let mut numbers: Vec<_> = entries.iter().flat_map(Entry::pages).collect();
+        let mut numbers: Vec<_> = entries.iter().flat_map(Entry::blocks).collect();
         numbers.sort_unstable();
         numbers.dedup();
-        let (shard, name) = (entries[0].position.shard(), Name::Log(entries[0].position.segment()));
-        let pages = self
-            .cache
-            .pages(&Source { folder: &self.folder, shard, name, is_sound: &|_, _| true }, &numbers)
-            .await?;
+        let (position, folder) = (entries[0].position, &self.folder);
+        let end = self.settled_end(self.state.index.summary(position.segment())?.end);
+        let settled_pages = if end.segment() == position.segment() { end.offset() / BLOCK } else { 0 };
+        let (shard, name) = (position.shard(), Name::Log(position.segment()));
+        let source = Source { folder, shard, name, page_len: BLOCK, settled_pages, is_sound: &|_, _| true };
+        let (blocks, mut joined) = (self.cache.pages(&source, &numbers).await?, Vec::new());
 
-        let mut joined = Vec::new();
         for entry in entries {
-            let first = numbers.partition_point(|&number| number < entry.pages().start);
-            let bytes: &[u8] = match &pages[first..first + entry.pages().len()] {
-                [page] => page,
-                several => {
-                    joined.clear();
-                    several.iter().for_each(|page| joined.extend_from_slice(page));
-                    &joined
+            let (first, size) =
+                (numbers.partition_point(|&number| number < entry.blocks().start), entry.size as usize);
+            let mut bytes = blocks[first].get(entry.bytes().start % BLOCK..).unwrap_or_default();
+            if bytes.len() < size {
+                joined.clear();
+                for part in [bytes]
+                    .into_iter()
+                    .chain(blocks[first..][1..entry.blocks().len()].iter().map(|block| &**block))
+                {
+                    joined.extend_from_slice(&part[..part.len().min(size - joined.len())]);
                 }
-            };
-            let bytes = bytes.get(entry.bytes().start % PAGE..).unwrap_or_default();
-            visit(entry.position, &bytes[..bytes.len().min(entry.size as usize)])?;
+                bytes = &joined;
+            }
+            visit(entry.position, &bytes[..bytes.len().min(size)])?;
         }
         Ok(())
     }

@@ -46,8 +46,7 @@ impl<L: Ledger> Store<L> {
             return Ok(Record::peek(bytes).ok().map(|record| bytes[..record.size()].to_vec()));
         }
         let Some(segment) = self.state.index.find(position) else { return Ok(None) };
-        // Pages beyond this may still change, and must not get into the cache.
-        let end = self.log.tail().start().map_or(segment.end, |tail| tail.min(segment.end));
+        let end = self.settled_end(segment.end);
         let read = async |size: usize| {
             if position.plus(size) > end {
                 return Ok(None);

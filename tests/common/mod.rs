@@ -68,6 +68,11 @@ impl Broker {
         self.process.wait().unwrap()
     }
 
+    /// Waits for it to end by itself.
+    pub fn exit_status(mut self) -> ExitStatus {
+        self.process.wait().unwrap()
+    }
+
     /// kill -9.
     pub fn kill(self) {}
 

@@ -182,6 +182,15 @@ impl Storage {
             .for_each(|path| self.relink(Some(&path), None));
     }
 
+    /// Makes a file, and the directory that it is in.
+    #[allow(dead_code, reason = "the fuzz targets use it")]
+    pub fn put(&self, path: &Path, bytes: &[u8]) {
+        let mut inode = Inode::default();
+        inode.edit(self.step(), Edit::Write(0, bytes.into()), true);
+        self.relink(None, Some((path.parent().unwrap(), None)));
+        self.relink(None, Some((path, Some(Rc::new(inode.into())))));
+    }
+
     pub fn paths(&self) -> Vec<PathBuf> {
         self.names.borrow().keys().cloned().collect()
     }

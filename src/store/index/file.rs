@@ -9,11 +9,12 @@ use super::Summary;
 use super::entry::{Entry, PackedEntry};
 use super::memory::{Keys, MemoryIndex};
 use crate::runtime::{Access, Millis};
-use crate::store::cache::{Cache, PAGE, Page, Source};
+use crate::store::cache::{Cache, Page, Source};
 use crate::store::envelope::FORMAT_VERSION;
 use crate::store::folder::{Folder, Handle, Name};
 use crate::store::{QueueKey, Result, TopicId};
 
+const PAGE: usize = 16 << 10;
 const MAGIC: &[u8; 8] = b"PNTLindx";
 /// Magic, format version and checksum.
 const PAGE_HEADER: usize = 16;
@@ -191,8 +192,14 @@ impl Reader<'_> {
                 && page[..PAGE_HEADER] == page_header(&self.segment, number, &page[PAGE_HEADER..])
         };
         let name = Name::Index(self.segment.header.id);
-        let source =
-            Source { folder: self.folder, shard: self.segment.header.shard, name, is_sound: &is_sound };
+        let source = Source {
+            folder: self.folder,
+            shard: self.segment.header.shard,
+            name,
+            page_len: PAGE,
+            settled_pages: 0,
+            is_sound: &is_sound,
+        };
         self.cache.page(&source, number).await
     }
 

@@ -5,10 +5,9 @@ use std::rc::Rc;
 
 use memmap2::MmapMut;
 
-use crate::runtime::Host;
 use crate::runtime::memory::{self, HUGE_PAGE};
+use crate::runtime::{BLOCK, Host};
 use crate::store::Position;
-use crate::store::cache::PAGE;
 
 /// Past this size, a tail that has no touched page at hand reuses its oldest rather than stall the core.
 const WORTH_A_STALL: usize = 32 << 20;
@@ -52,9 +51,9 @@ impl Tail {
 
     #[cold]
     fn add_chunk(&mut self, start: Position, size: usize, written: Position) {
-        // An evicted record is read back through whole pages, so the last of them must be on disk too.
+        // An evicted record is read back through whole blocks, so the last of them must be on disk too.
         let is_on_disk =
-            |chunk: &mut Chunk| chunk.start.at(chunk.end().offset().next_multiple_of(PAGE)) <= written;
+            |chunk: &mut Chunk| chunk.start.at(chunk.end().offset().next_multiple_of(BLOCK)) <= written;
         // Pages touched ahead are resident too, which neither an idle broker nor a small budget should pay for.
         let may_grow =
             size == HUGE_PAGE && self.budget > WORTH_A_STALL && (1..=self.budget - size).contains(&self.size);
