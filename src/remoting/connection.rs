@@ -164,9 +164,13 @@ impl Connection {
         self.drained.notify(usize::MAX);
     }
 
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.unread.get() > MAX_UNREAD_BYTES
+    }
+
     /// Says whether the client is still there.
     pub(super) async fn room_to_reply(&self) -> bool {
-        while self.unread.get() > MAX_UNREAD_BYTES && self.is_open() {
+        while self.is_backed_up() && self.is_open() {
             self.drained.listen().await;
         }
         self.is_open()

@@ -106,6 +106,7 @@ impl Connection {
 
     /// Whether the client has begun a frame and is not getting on with it.
     pub(super) fn is_dawdling(&self) -> bool {
-        self.intake.unfinished.get() > SMALL_FRAME && self.stream.unread_len() < SMALL_FRAME
+        self.intake.unfinished.get() > SMALL_FRAME
+            && (self.is_backed_up() || self.stream.unread_len() < SMALL_FRAME)
     }
 }

@@ -102,8 +102,11 @@ impl<L: Ledger> Store<L> {
         let segment = self.state.index.summary(entries[0].position.segment())?.header;
         self.cache.reach.note_used(entries.iter().map(|entry| entry.size as usize).sum());
         let check = |position: Position, bytes: &[u8]| {
-            let record = Record::check(bytes, segment.salt, position).ok().filter(|it| it.kind.holds_a_message());
-            let stored = record.map(|it| Stored::of(it.payload)).filter(|it| Message::decode(&mut { it.bytes }).is_some());
+            let record =
+                Record::check(bytes, segment.salt, position).ok().filter(|it| it.kind.holds_a_message());
+            let stored = record
+                .map(|it| Stored::of(it.payload))
+                .filter(|it| Message::decode(&mut { it.bytes }).is_some());
             let damaged =
                 || self.folder.damaged(segment.name(), position.offset(), "a message fails its checksum");
             stored.map(&mut *visit).ok_or_else(damaged)

@@ -60,6 +60,8 @@ struct Run {
     world: Rc<World>,
     config: Config,
     facts: RefCell<Vec<(Duration, Fact)>>,
+    /// Facts that a power cut was allowed to undo.
+    doubted: RefCell<Vec<(Duration, Fact)>>,
     /// The uptime at which each message was first offered, and the time before which it must not appear.
     offered: RefCell<BTreeMap<String, (Duration, Millis)>>,
     refused: RefCell<BTreeSet<String>>,
@@ -271,7 +273,9 @@ impl Run {
             storage.lose_power(|| self.below(10) < kept_in_ten);
             tally.power_cuts += 1;
             if self.config.flush == Flush::Async {
-                self.facts.borrow_mut().retain(|(time, _)| *time + ASYNC_MAY_LOSE < self.world.uptime());
+                let is_recent =
+                    |(time, _): &mut (Duration, Fact)| *time + ASYNC_MAY_LOSE >= self.world.uptime();
+                self.doubted.borrow_mut().extend(self.facts.borrow_mut().extract_if(.., is_recent));
             }
         }
         if self.below(5) == 0 {
@@ -316,6 +320,9 @@ impl Run {
             }
             bounds.insert((topic, queue), rig.run(rig.core().bounds(topic, queue)).unwrap());
         }
+        // A message that has expired since was not undone, and can no longer be seen.
+        let has_expired = |(_, fact): &(Duration, Fact)| matches!(fact, Fact::Stored((topic, queue, offset), _) if *offset < bounds[&(*topic, *queue)].start);
+        self.facts.borrow_mut().extend(self.doubted.take().into_iter().filter(has_expired));
         let (known, mut places, mut names, mut verdicts) =
             (self.facts.borrow().clone(), BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         let stored = known.iter().filter_map(|(_, fact)| {
@@ -391,14 +398,15 @@ impl Run {
 }
 
 fn run(seed: u64, broken: Option<Promise>) -> Tally {
+    rig::FAILURE.take();
     let (world, mut config) = (World::new(seed), rig::config());
     // So small a disk makes segments of about 50 KB.
     world.storage.total.set(6 << 20);
     world.storage.breaks.set(broken);
     (config.flush, config.retention.age) =
         (if seed.is_multiple_of(3) { Flush::Async } else { Flush::Sync }, RETENTION);
-    let (facts, offered, refused, asked_to, resent, tally) = Default::default();
-    let run = Run { world: world.clone(), config, facts, offered, refused, asked_to, resent, tally };
+    let (facts, doubted, offered, refused, asked_to, resent, tally) = Default::default();
+    let run = Run { world: world.clone(), config, facts, doubted, offered, refused, asked_to, resent, tally };
 
     let mut rig = run.recover();
     for (topic, dedup_window) in TOPICS.into_iter().zip([None, Some(60_000), None]) {
@@ -439,9 +447,11 @@ fn run(seed: u64, broken: Option<Promise>) -> Tally {
 fn nothing_acknowledged_is_lost() {
     let seeds = std::env::var("PINTLE_SEEDS").unwrap_or("0..60".into());
     let (first, end) = seeds.split_once("..").expect("PINTLE_SEEDS is a range, such as 0..1000");
-    let run = |seed| catch_unwind(|| run(seed, None)).unwrap_or_else(|_| panic!("with seed {seed}"));
-    let tally: Tally = (first.parse().unwrap()..end.parse().unwrap()).map(run).sum();
-    println!("{tally:#?}");
+    let mut failed = Vec::new();
+    let run = |seed| catch_unwind(|| run(seed, None)).map_err(|_| failed.push(seed)).ok();
+    let tally: Tally = (first.parse().unwrap()..end.parse().unwrap()).filter_map(run).sum();
+    println!("{tally:?}");
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     let Tally {
         facts,
         power_cuts,

@@ -89,6 +89,8 @@ fn checked_units(path: &Path, bytes: &[u8]) -> Vec<(usize, Range<usize>)> {
 /// The bodies that a broker gives out, by every way there is. None if it does not start.
 fn serve(files: &[(PathBuf, Vec<u8>)]) -> Option<BTreeSet<Vec<u8>>> {
     let (world, mut served) = (World::new(1), BTreeSet::new());
+    // New segments are then small.
+    world.storage.total.set(8 << 20);
     files.iter().for_each(|(path, bytes)| world.storage.put(path, bytes));
     let roots = rig::roots(&world);
     if let Ok(layout) = world.run(Layout::read(&roots)) {

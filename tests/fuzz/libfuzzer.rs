@@ -11,7 +11,9 @@ static TARGET: LazyLock<targets::Target> = LazyLock::new(|| {
     targets::ALL.into_iter().find(|target| target.name == name).expect("PINTLE_FUZZ names a target")
 });
 
-libfuzzer_sys::fuzz_target!(init: seed_corpus(), |input: &[u8]| _ = (TARGET.run)(input));
+libfuzzer_sys::fuzz_target!(init: seed_corpus(), |input: &[u8]| {
+    (TARGET.run)(input);
+});
 
 fn seed_corpus() {
     let corpus = std::env::var("PINTLE_CORPUS").expect("PINTLE_CORPUS names a directory");
