@@ -62,6 +62,10 @@ impl Layout {
     /// Adds shards until each core and each directory has one, except that a disk that `seeks` gets only one:
     /// between two logs its head would do little else.
     pub async fn open(roots: &[Folder], host: &dyn Host, cores: usize, seeks: &[bool]) -> Result<Self> {
+        // A killed process may have left names here that a power cut could still take back.
+        for root in roots {
+            root.sync().await?;
+        }
         match Self::grow(roots, host, cores, seeks).await {
             Err(error) if error.is_disk_full() => {
                 let Some((layout, _)) =

@@ -66,6 +66,8 @@ impl<'a, L: Ledger> Recovery<'a, L> {
 
     /// Brings the state up to the end of the log, and leaves every segment closed and durable.
     pub async fn run(&self) -> Result<()> {
+        // A killed process may have left names here that a power cut could still take back.
+        self.folder.sync().await?;
         let first_unchecked = self.state.next_segment();
         let on_disk = self.on_disk.last().map_or(1, |last| last + 1).max(first_unchecked);
         self.require(first_unchecked..on_disk)?;

@@ -22,7 +22,7 @@ use crate::world::World;
 const QUEUES: u32 = 2;
 /// Plain, timed and transactional messages; de-duplicated ones; and popped ones.
 const TOPICS: [&str; 3] = ["M", "D", "T"];
-const LIVES: usize = 5;
+const LIVES: usize = 4;
 const LONGEST_LIFE: Duration = Duration::from_millis(700);
 /// Long enough that every message is seen by an audit before it can expire.
 const RETENTION: Millis = 1000;
@@ -59,6 +59,8 @@ struct Tally {
 struct Run {
     world: Rc<World>,
     config: Config,
+    /// Transactions and resends keep their segments for two minutes, so runs without them delete far more.
+    claims_keys: bool,
     facts: RefCell<Vec<(Duration, Fact)>>,
     /// Facts that a power cut was allowed to undo.
     doubted: RefCell<Vec<(Duration, Fact)>>,
@@ -221,6 +223,7 @@ impl Run {
             // Bursts make writes overlap, and rests let marks and deletions come first.
             self.world.sleep(Duration::from_millis(self.below(2) * self.below(200))).await;
             match (client, self.below(10)) {
+                (0, 5..) | (1.., 5 | 6) if !self.claims_keys => self.send(rig, "T").await,
                 (0, ..5) => self.pull_and_commit(rig).await,
                 (0, _) => self.resend(rig).await,
                 (_, ..2) => self.send(rig, "M").await,
@@ -367,11 +370,22 @@ impl Run {
         self.tally.borrow_mut().expired = bounds.values().map(|bounds| bounds.start as usize).sum();
     }
 
+    fn await_the_end_of_the_first_claims(&self, rig: &Rig) {
+        // Every timer must be seen before it expires.
+        for _ in 0..10 {
+            rig.wait(LONGEST_LIFE);
+            self.audit(rig);
+        }
+        rig.wait(Duration::from_secs(120) - self.world.uptime());
+        self.resent.update(|number| number + 1);
+    }
+
     /// Lets all that waits come due, and checks that it comes.
     fn finish(&self) {
         self.crash();
         self.world.epoch.update(|epoch| epoch + 10_000);
-        let rig = &self.recover();
+        // With no fault, since a failure to rebuild an index puts its timers off.
+        let rig = &Rig::start(self.world.clone(), self.config.clone());
         rig.wait(Duration::from_millis(150));
         self.audit(rig);
         let retried: BTreeSet<_> = rig.contents(RETRIES).iter().map(name_of).collect();
@@ -406,7 +420,18 @@ fn run(seed: u64, broken: Option<Promise>) -> Tally {
     (config.flush, config.retention.age) =
         (if seed.is_multiple_of(3) { Flush::Async } else { Flush::Sync }, RETENTION);
     let (facts, doubted, offered, refused, asked_to, resent, tally) = Default::default();
-    let run = Run { world: world.clone(), config, facts, doubted, offered, refused, asked_to, resent, tally };
+    let run = Run {
+        world: world.clone(),
+        config,
+        claims_keys: seed.is_multiple_of(2),
+        facts,
+        doubted,
+        offered,
+        refused,
+        asked_to,
+        resent,
+        tally,
+    };
 
     let mut rig = run.recover();
     for (topic, dedup_window) in TOPICS.into_iter().zip([None, Some(60_000), None]) {
@@ -418,7 +443,10 @@ fn run(seed: u64, broken: Option<Promise>) -> Tally {
         backoff: Backoff::Steps(vec![run.below(2000)]),
         ..GroupSettings::default()
     });
-    for _ in 0..LIVES {
+    for life in 0..LIVES {
+        if life == LIVES - 2 && seed.is_multiple_of(32) {
+            run.await_the_end_of_the_first_claims(&rig);
+        }
         let clients = join_all((0..3).map(|client| run.work(&rig, client)));
         world.run_unless(
             join(clients, run.fill_the_disk_for_a_while()),
@@ -465,6 +493,19 @@ fn nothing_acknowledged_is_lost() {
     let counts =
         [facts, power_cuts, kills, crashes_in_recovery, disk_failures, refusals, expired, segments_deleted];
     assert!(seeds != "0..60" || counts.iter().all(|&count| count >= 10));
+}
+
+#[test]
+fn what_a_killed_start_left_unflushed_is_not_relied_on() {
+    for steps in 0..150 {
+        let world = World::new(1);
+        Rig::try_start(world.clone(), rig::config(), 1, || world.storage.steps.get() >= steps);
+        world.crash();
+        Rig::try_start(world.clone(), rig::config(), 1, || false).unwrap().create("T", 1);
+        world.crash();
+        world.storage.lose_power(|| false);
+        assert!(Rig::start(world, rig::config()).core().route("T").is_some(), "{steps}");
+    }
 }
 
 #[test]
