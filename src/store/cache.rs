@@ -170,6 +170,15 @@ impl Cache {
         Ok(file)
     }
 
+    /// Frees all that is held of a file that is being deleted, and had fewer than this many `pages`.
+    pub(super) fn forget(&self, shard: ShardId, name: Name, pages: usize) {
+        self.close(shard, name);
+        let mut cached = self.pages.borrow_mut();
+        for page in (0..pages).filter_map(|number| cached.pop(&((shard, name), number))) {
+            self.bytes.update(|bytes| bytes - page.len() - OVERHEAD_PER_PAGE);
+        }
+    }
+
     /// Makes the next read open the file anew.
     pub(super) fn close(&self, shard: ShardId, name: Name) {
         self.files.borrow_mut().pop(&(shard, name));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::folder::Name;
 use super::log::record::Kind;
 use super::{Ledger, Position, QueueKey, Result, SegmentId, Store, TopicId};
-use crate::runtime::Millis;
+use crate::runtime::{BLOCK, Millis};
 
 const TRIMS_PER_RECORD: usize = 50_000;
 const SNAPSHOT_PIECE: usize = 1 << 20;
@@ -137,11 +137,13 @@ impl<L: Ledger> Store<L> {
         if self.state.snapshot_in.get() <= Some(segment) {
             self.write_snapshot()?;
         }
+        let summary = self.state.index.summary(segment)?;
         self.upkeep(Upkeep::Drop(segment + 1));
         self.flush().await;
         // One at a time, so that what a crash leaves has no gap.
-        for name in [Name::Index(segment), Name::Log(segment)] {
-            self.cache.close(self.log.head().shard(), name);
+        let blocks = summary.end.offset().div_ceil(BLOCK);
+        for (name, pages) in [(Name::Index(segment), summary.index_pages()), (Name::Log(segment), blocks)] {
+            self.cache.forget(summary.header.shard, name, pages);
             self.folder.remove(name).await?;
         }
         self.folder.sync().await

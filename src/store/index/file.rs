@@ -37,9 +37,12 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Of the file.
+    pub(super) fn pages(&self) -> usize {
+        self.timers().pages().end
+    }
+
     pub(super) fn bytes(&self) -> usize {
-        self.timers().pages().end * PAGE
+        self.pages() * PAGE
     }
 
     /// One row for each queue, ascending.

@@ -34,6 +34,10 @@ pub struct Summary {
 }
 
 impl Summary {
+    pub fn index_pages(&self) -> usize {
+        self.shape.pages()
+    }
+
     /// With its index.
     pub fn bytes(&self) -> u64 {
         (self.end.offset() + self.shape.bytes()) as u64
