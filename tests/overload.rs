@@ -101,7 +101,8 @@ fn clients_that_stop_in_a_frame_or_never_read_take_little_memory_and_hold_up_nob
         socket.set_nonblocking(true).unwrap();
         !matches!(socket.read(&mut [0]), Err(error) if error.kind() == io::ErrorKind::WouldBlock)
     };
-    assert!(stalled.iter().any(is_cut_off));
+    let pause = |_: &u32| std::thread::sleep(Duration::from_millis(100));
+    assert!((0..300).inspect(pause).any(|_| stalled.iter().any(is_cut_off)));
 }
 
 #[test]

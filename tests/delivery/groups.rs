@@ -190,3 +190,16 @@ fn broadcast_members_are_told_of_a_rewind() {
         assert_eq!(member.pull("T", 0, 1).0, Status::NothingNew);
     }
 }
+
+#[test]
+fn queues_beyond_the_limit_are_refused_until_some_are_deleted() {
+    let rig = Rig::new(9, 1);
+    let settings = pintle::broker::TopicSettings::with_queues(1_000_000);
+    let create = |number: u32| {
+        rig.run(rig.core().put_topic(&format!("T{number}"), settings.clone(), Default::default()))
+    };
+    assert!((0..9).all(|number| create(number).is_ok()));
+    assert!(create(9).unwrap_err().remark.contains("at most 10000000 queues"));
+    rig.run(rig.core().delete_topic("T0")).unwrap();
+    assert_eq!(create(9), Ok(()));
+}
