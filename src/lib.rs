@@ -2,11 +2,13 @@
 //!
 //! Imports point down this list and never up; `docs/architecture.md` is the map.
 //!
-//! `cli` → `bench` → `remoting` → `broker` → `store` → `runtime`
+//! `cli` → `bench` → `remoting`, `grpc` → `edge` → `broker` → `store` → `runtime`
 
 pub mod bench;
 pub mod broker;
 pub mod cli;
+pub mod edge;
+pub mod grpc;
 pub mod remoting;
 pub mod runtime;
 pub mod store;

@@ -60,6 +60,25 @@ fn every_workload_gets_back_what_it_sent_on_a_topic_that_is_reused_and_grows() {
 }
 
 #[test]
+fn grpc_gets_back_what_it_sent_and_changes_no_topic_of_the_user() {
+    let data = scratch();
+    let broker = Broker::start(data.path(), &[]);
+    let over_grpc = |flags| format!("--protocol grpc --endpoint {} {flags}", broker.grpc);
+    for (flags, count) in [
+        ("--count 2000 --keys --window 2000 --queues 3", 2000),
+        ("--drain 2000 --consumers 2", 2000),
+        ("--count 6 --size 4MiB", 6),
+    ] {
+        let (passed, report) = run_for_json(broker.name_server, &over_grpc(flags));
+        assert!(passed && report["delivery"]["messages"] == count, "{flags}: {report:#}");
+    }
+    assert!(failure_of(&mut bench(broker.name_server, &over_grpc("--queues 2"))).contains("has 16 queues"));
+    broker.client().ok(&common::client::Request::topic("orders", 16));
+    let (_, report) = run_for_json(broker.name_server, &over_grpc("--topic orders --count 5 --consumers 0"));
+    assert_eq!(report["refusals"]["40014"]["requests"], 5);
+}
+
+#[test]
 fn pops_and_filters_get_what_they_are_owed_on_a_topic_that_is_reused() {
     let data = scratch();
     let broker = Broker::start(data.path(), &[]);

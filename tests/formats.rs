@@ -9,7 +9,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use common::client::{Request, json, messages};
+use common::grpc::{Grpc, receiving};
 use common::{Broker, Client, files, pintle, scratch};
+use pintle::grpc::codes::method;
+use pintle::grpc::messages::{Message, Outcome, ReceiveRequest, Resource, SyncLiteRequest};
 use pintle::remoting::codec::codes::request;
 use serde_json::json;
 
@@ -61,7 +64,7 @@ fn bodies(client: &mut Client, topic: &str, queue: u32) -> Vec<String> {
         .collect()
 }
 
-fn write_version_1(client: &mut Client) {
+fn write_version_1(client: &mut Client, _: &Grpc) {
     client.ok(&Request::topic("T", 2).with("attributes", "+message.type=FIFO"));
     client.ok(&Request::topic("P", 1));
     client.ok(&send("P", 0, "leased", ""));
@@ -79,7 +82,7 @@ fn write_version_1(client: &mut Client) {
     client.ok(&lock("holder"));
 }
 
-fn check_version_1(client: &mut Client) {
+fn check_version_1(client: &mut Client, _: &Grpc) {
     assert_eq!(json(&client.ok(&lock("rival")))["lockOKMQSet"], json!([]));
     assert_eq!(
         json(&client.ok(&Request::new(request::TOPIC_SETTINGS).with("topic", "T")))["attributes"]["message.type"],
@@ -111,11 +114,15 @@ fn expire_a_past(client: &mut Client) {
     (0..2).for_each(|queue| drop(client.ok(&send("X", queue, "expired", ""))));
     client.ok(&send("X", 0, "old", "TRAN_MSG=true PGROUP=P"));
     client.ok(&pop("X"));
+    client.ok(&Request::topic("L", 1).with("attributes", "+message.type=LITE,+lite.topic.expiration=600"));
+    client.ok(&send("L", 0, "closed", "__LITE_TOPIC=gone"));
     // A segment with a half message is kept for two minutes.
     std::thread::sleep(Duration::from_secs(123));
 }
 
-fn write_version_2(client: &mut Client) {
+fn write_version_2(client: &mut Client, grpc: &Grpc) {
+    client.ok(&send("L", 0, "lite", "__LITE_TOPIC=kept"));
+    assert_eq!(receive_lite(grpc).len(), 1);
     client.ok(&Request::topic("D", 1).with("attributes", "+dedup.window=1h,+retention=2d"));
     client.ok(&send("D", 0, "guarded", ""));
     for id in ["committed", "dropped", "open"] {
@@ -125,7 +132,23 @@ fn write_version_2(client: &mut Client) {
     client.ok(&verdict("dropped", 12));
 }
 
-fn check_version_2(client: &mut Client) {
+/// The lease lasts for as long as the connection.
+fn receive_lite(grpc: &Grpc) -> Vec<Message> {
+    let (topic, group, lite_topics) =
+        (Resource::named("L"), Resource::named("lite"), vec!["kept".into(), "gone".into()]);
+    grpc.ok::<Outcome>(
+        method::SYNC_LITE,
+        &SyncLiteRequest { topic, group, lite_topics, ..SyncLiteRequest::default() },
+    );
+    grpc.receive(&ReceiveRequest {
+        auto_renew: true,
+        attempt_id: Some("same".into()),
+        ..receiving("lite", "L", 0)
+    })
+}
+
+fn check_version_2(client: &mut Client, grpc: &Grpc) {
+    assert_eq!(receive_lite(grpc).iter().map(|message| &message.body[..]).collect::<Vec<_>>(), [b"lite"]);
     let attributes =
         json(&client.ok(&Request::new(request::TOPIC_SETTINGS).with("topic", "D")))["attributes"].take();
     assert_eq!((&attributes["dedup.window"], &attributes["retention"]), (&json!("1h"), &json!("2days")));
@@ -141,7 +164,7 @@ fn check_version_2(client: &mut Client) {
 
 #[test]
 fn every_released_format_opens_whole_with_and_without_its_derived_files() {
-    let checks: [fn(&mut Client); 2] = [check_version_1, check_version_2];
+    let checks: [fn(&mut Client, &Grpc); 2] = [check_version_1, check_version_2];
     for (version, keeps_derived) in (1..=checks.len()).flat_map(|version| [(version, true), (version, false)])
     {
         let data = scratch();
@@ -160,7 +183,7 @@ fn every_released_format_opens_whole_with_and_without_its_derived_files() {
 
         assert!(Broker::start(data.path(), &[]).stop().success());
         let broker = Broker::start(data.path(), &[]);
-        checks[..version].iter().for_each(|check| check(&mut broker.client()));
+        checks[..version].iter().for_each(|check| check(&mut broker.client(), &Grpc::connect(broker.grpc)));
         // The pending timer fires once its year is over, and is in the log until then.
         assert!(
             words.contains("pending")
@@ -178,7 +201,8 @@ fn write_the_current_format() {
     expire_a_past(&mut broker.client());
     broker.kill();
     let broker = Broker::start(data.path(), &[]);
-    [write_version_1, write_version_2].iter().for_each(|write| write(&mut broker.client()));
+    let grpc = Grpc::connect(broker.grpc);
+    [write_version_1, write_version_2].iter().for_each(|write| write(&mut broker.client(), &grpc));
     assert!(broker.stop().success());
     convert(data.path(), &target, |bytes| zstd::encode_all(bytes, 19).unwrap());
 }

@@ -15,8 +15,9 @@ use common::client::{Request, json};
 use common::{Broker, Client, scratch, serve};
 use futures_channel::oneshot;
 use pintle::broker::{self, Config, Retention, WhenFull};
+use pintle::edge::{Advertised, Reception};
+use pintle::remoting::Server;
 use pintle::remoting::codec::codes::request;
-use pintle::remoting::server::{Advertised, Server};
 use pintle::runtime::cores::{self, Cpus};
 use pintle::runtime::net::Port;
 use pintle::runtime::{
@@ -226,8 +227,9 @@ fn serve_here(data: &Path, is_stalled: Arc<AtomicBool>) -> (SocketAddr, oneshot:
         let broker = broker::Broker::start(config, Rc::new(Machine), roots, layout, mailbox, |error| {
             panic!("{error}")
         });
-        let server = Server::for_cores(1, 100, Advertised { ip: None, port: address.port() }).next().unwrap();
-        server.start(&broker.await.unwrap(), vec![port]);
+        let reception =
+            Reception::for_cores(1, 100, Advertised { ip: None, port: address.port() }).next().unwrap();
+        reception.start(&broker.await.unwrap(), vec![(Box::<Server>::default(), vec![port])]);
         let _ = stopped.await;
     };
     cores::start(Cpus::allowed().as_slice()[0], run).unwrap();

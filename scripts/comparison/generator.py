@@ -74,6 +74,7 @@ def started(rig: Rig, server: Server, options: Options, yielding: bool = False) 
     command = ["chrt", "--idle", "0"] if yielding else []
     command += [str(rig.binary), "bench", "--json", f"--cpus={rig.load_cpu}"]
     command += [f"--name-server={HOST}:{server.name_server_port}"]
+    command += [f"--endpoint={HOST}:{server.grpc_port}"] if options.get("protocol") == "grpc" else []
     command += [argument(name, value) for name, value in (DEFAULTS | options).items() if value is not None]
     pipe = subprocess.PIPE
     with (

@@ -76,7 +76,7 @@ class Load:
         for apache in dict.fromkeys(workload.apache for workload in workloads if workload.apache):
             sharing = [workload for workload in workloads if workload.apache is apache]
             note(f"apache: starting and warming up for {', '.join(workload.name for workload in sharing)}")
-            with self.rig.apache(apache.settings) as server:
+            with self.rig.apache(apache.settings, apache.has_proxy) as server:
                 for options in apache.warm_up:
                     self._prepare(server, options)
                 for workload in sharing:

@@ -37,6 +37,7 @@ class Server:
     broker_port: int
     data: Path | None = None
     environment: dict[str, str] = field(default_factory=dict)
+    grpc_port: int | None = None
 
     def __enter__(self) -> Self:
         with tempfile.NamedTemporaryFile() as log, ExitStack() as unless_ready:
@@ -62,7 +63,7 @@ class Server:
         self.__exit__()
         died = time.monotonic()
         # The kernel closes the sockets of an io_uring a little after the process is gone.
-        while not (is_free(self.name_server_port) and is_free(self.broker_port)):
+        while not all(map(is_free, filter(None, (self.name_server_port, self.broker_port, self.grpc_port)))):
             if time.monotonic() > died + START_TIMEOUT:
                 raise Failure(f"the ports of {self.command[0]} stayed in use after it was killed")
             time.sleep(0.002)
@@ -126,9 +127,9 @@ def is_free(port: int) -> bool:
     return True
 
 
-def free_ports() -> tuple[int, int]:
-    with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
-        return first.getsockname()[1], second.getsockname()[1]
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
 
 
 @dataclass(frozen=True)
@@ -147,37 +148,40 @@ class Rig:
 
     @contextmanager
     def pintle(self, memory: str = "4GiB", *flags: str) -> Iterator[Server]:
-        names, broker = free_ports()
+        names, broker, grpc = free_ports(3)
         with scratch() as data:
             command = [self.binary, "serve", "--data-dir", data, "--cpus", self.broker_cpu, "--flush", "sync"]
-            command += ["--name-server-port", names, "--broker-port", broker, "--memory", memory, *flags]
-            with Server(command, self.broker_cpu, "\nready\n", names, broker, data) as server:
+            command += ["--name-server-port", names, "--broker-port", broker, "--grpc-port", grpc]
+            command += ["--memory", memory, *flags]
+            with Server(command, self.broker_cpu, "\nready\n", names, broker, data, {}, grpc) as server:
                 yield server
 
     def reply_only(self) -> Server:
-        port, _ = free_ports()
+        [port] = free_ports(1)
         command = [self.binary, "bench", "--reply-only", f"{HOST}:{port}"]
         return Server(command, self.broker_cpu, "\nready\n", port, port)
 
     @contextmanager
-    def apache(self, settings: Sequence[str] = ()) -> Iterator[Server]:
+    def apache(self, settings: Sequence[str] = (), has_proxy: bool = False) -> Iterator[Server]:
         # This installs it, which may take longer than a start is allowed to.
         subprocess.run([APACHE, "classpath"], check=True, stdout=subprocess.DEVNULL)
-        names, broker = free_ports()
+        names, broker, grpc = free_ports(3)
         with scratch() as data:
             name_server = [APACHE, "namesrv", data / "names", f"listenPort={names}"]
             command = [
                 APACHE,
-                "broker",
+                "proxy" if has_proxy else "broker",
                 data / "broker",
                 f"listenPort={broker}",
                 f"namesrvAddr={HOST}:{names}",
+                f"grpcServerPort={grpc}",
             ]
             # With the default wait, it refuses bursts as "broker busy".
             command += ["flushDiskType=SYNC_FLUSH", "waitTimeMillsInSendQueue=5000", *settings]
+            ready = "proxy boot success" if has_proxy else "boot success"
             java = {"JAVA_OPTS": APACHE_HEAP}
             with (
                 Server(name_server, self.load_cpu, "boot success", names, broker),
-                Server(command, self.broker_cpu, "boot success", names, broker, data, java) as server,
+                Server(command, self.broker_cpu, ready, names, broker, data, java, grpc) as server,
             ):
                 yield server

@@ -28,6 +28,8 @@ class Apache:
     # On one core, its compiler needs 45 to 70 s of load, by the machine, to reach its real rate.
     warm_up: Sequence[Options] = ()
     settings: Sequence[str] = ()
+    # In the broker's process, which is the faster of its two modes.
+    has_proxy: bool = False
 
 
 SHARED = Apache([{"duration": 15.0, "consumers": 1}, {"drain": 300_000, "consumers": 1}, {"duration": 50.0}])
@@ -44,6 +46,10 @@ FOR_DEFERRED = Apache(
         "endTransactionPoolQueueCapacity=1000000",
         "transactionTimeOut=120000",
     ],
+)
+GRPC: Options = {"protocol": "grpc"}
+WITH_PROXY = Apache(
+    [GRPC | {"duration": 20.0, "consumers": 1, "window": 4}, GRPC | {"duration": 70.0}], has_proxy=True
 )
 
 
@@ -176,4 +182,22 @@ WORKLOADS = [
     ),
     # After the other timers, because Apache goes on sorting these long after it has acknowledged them.
     Workload("scheduling", "Scheduling timers", 5, {"delay": "1h", "spread": "1h"}, apache=FOR_DEFERRED),
+    Workload("grpc", "1 KiB over gRPC", 10, GRPC, apache=WITH_PROXY),
+    Workload(
+        "grpc-latency",
+        "gRPC send p99 at 2,000 a second",
+        0.2,
+        GRPC | {"rate": 2000},
+        "send p99",
+        apache=WITH_PROXY,
+    ),
+    Workload(
+        "grpc-receive",
+        "Draining over gRPC, with an ack each",
+        10,
+        GRPC | {"drain": 100_000, "consumers": 1},
+        "drain rate",
+        rehearsal={"drain": 200_000},
+        apache=WITH_PROXY,
+    ),
 ]

@@ -229,6 +229,12 @@ impl Books {
         }
     }
 
+    /// Whether a consumer that takes from any queue can stop.
+    pub fn is_drained(&self, now: Nanos, timeout: Duration, has_acknowledged_all: bool) -> bool {
+        let has_all = self.deliveries.total >= self.sends.total && has_acknowledged_all;
+        !self.is_growing() && (has_all || self.is_overdue(now, timeout))
+    }
+
     /// Whether what is missing has been waited for long enough to be called lost. That is twice the
     /// timeout, so that a broker that has gone silent is reported as that.
     pub fn is_overdue(&self, now: Nanos, timeout: Duration) -> bool {

@@ -8,6 +8,7 @@ mod books;
 mod commits;
 mod consumer;
 mod filter;
+mod grpc;
 mod labels;
 mod ledger;
 mod member;
@@ -29,6 +30,7 @@ mod skim;
 mod stage;
 mod timetable;
 mod watcher;
+mod window;
 
 use std::io;
 use std::sync::Arc;

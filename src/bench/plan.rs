@@ -76,6 +76,8 @@ pub enum Reading {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub name_server: SocketAddr,
+    /// Where the load goes if it is to speak gRPC.
+    pub grpc: Option<SocketAddr>,
     pub topics: Vec<String>,
     /// Changes to each topic's attributes, such as `+key=value`.
     pub attributes: String,
@@ -185,7 +187,7 @@ impl fmt::Display for Plan {
             return write!(out, "{}, {consumers}", counted(self.total_queues(), "waiting pull"));
         }
         write!(out, "{} bodies{}", ByteSize(self.size as u64), if self.keys { " with keys" } else { "" })?;
-        write!(out, "{}", self.sending)?;
+        write!(out, "{}{}", self.sending, if self.grpc.is_some() { " over gRPC" } else { "" })?;
         if self.batch > 1 {
             write!(out, " in batches of {}", self.batch)?;
         }

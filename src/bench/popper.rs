@@ -15,10 +15,10 @@ use crate::store::message::Message;
 
 /// Apache refuses a pop that asks for more.
 pub const MAX_POP_BATCH: u32 = 32;
-const POPS_IN_FLIGHT: usize = 8;
+pub const POPS_IN_FLIGHT: usize = 8;
 /// No pop goes out while this many requests await their answers.
-const MAX_IN_FLIGHT: usize = 512;
-const INVISIBLE_MILLIS: u32 = 60_000;
+pub const MAX_IN_FLIGHT: usize = 512;
+pub const INVISIBLE_MILLIS: u32 = 60_000;
 const ALL_QUEUES: i32 = -1;
 const FROM_FIRST_OFFSET: u32 = 0;
 /// In a handle, this stands for the topic itself and not for its retries.
@@ -45,11 +45,6 @@ impl<'a> Popper<'a> {
     pub fn new(plan: &'a Plan, broker_name: &'a str, group: &'a str) -> Self {
         let opaque = Skimmer::member("opaque");
         Self { plan, broker_name, group, in_flight: Slab::new(), pops: 0, unsent_acks: Vec::new(), opaque }
-    }
-
-    fn is_done(&self, now: Nanos, books: &Books) -> bool {
-        let has_all = books.deliveries.total >= books.sends.total && self.in_flight.len() == self.pops;
-        !books.is_growing() && (has_all || books.is_overdue(now, self.plan.timeout))
     }
 
     fn write_pop(&mut self, out: &mut Vec<u8>) {
@@ -122,7 +117,7 @@ impl<'a> Popper<'a> {
 
 impl Role for Popper<'_> {
     fn write(&mut self, now: Nanos, books: &mut Books, out: &mut Vec<u8>) -> Next {
-        if self.is_done(now, books) {
+        if books.is_drained(now, self.plan.timeout, self.in_flight.len() == self.pops) {
             return Next::Finish;
         }
         out.append(&mut self.unsent_acks);

@@ -2,15 +2,14 @@
 
 use std::ops::RangeInclusive;
 
-use slab::Slab;
-
 use super::books::{Books, Pending};
 use super::commits::Commits;
 use super::plan::{Plan, Sending};
 use super::role::{Next, Role};
-use super::schedule::{Nanos, Schedule};
+use super::schedule::Nanos;
 use super::send_frames::{FIRST_OPAQUE, SendFrames};
 use super::skim::{self, Skimmer};
+use super::window::Window;
 use crate::remoting::client::Problem;
 use crate::remoting::codec::Frame;
 use crate::remoting::codec::codes::response;
@@ -22,14 +21,10 @@ const FLUSH_AT: usize = 128 << 10;
 const STORED_WITH_WARNING: RangeInclusive<i32> = 10..=12;
 
 pub struct Producer<'a> {
-    number: u32,
-    window: usize,
-    schedule: Schedule,
-    frames: SendFrames<'a>,
     /// A request's `opaque` follows from its key here.
-    in_flight: Slab<Pending>,
+    window: Window,
+    frames: SendFrames<'a>,
     commits: Option<Commits<'a>>,
-    has_sent_all: bool,
     opaque: Skimmer,
     offset: Skimmer,
     id: Skimmer,
@@ -38,21 +33,13 @@ pub struct Producer<'a> {
 impl<'a> Producer<'a> {
     pub fn new(plan: &'a Plan, broker_name: &'a str, run: u32, number: u32, start: Nanos) -> Self {
         Self {
-            number,
-            window: plan.window as usize,
-            schedule: Schedule::new(plan, number, start),
+            window: Window::new(plan, number, start),
             frames: SendFrames::new(plan, broker_name, run),
-            in_flight: Slab::new(),
             commits: (plan.sending == Sending::Transactions).then(|| Commits::new(plan, broker_name, run)),
-            has_sent_all: false,
             opaque: Skimmer::member("opaque"),
             offset: Skimmer::field("queueOffset"),
             id: Skimmer::field("msgId"),
         }
-    }
-
-    fn has_room(&self) -> bool {
-        self.in_flight.len() < self.window
     }
 
     /// The opaque and the offset of a success, if they can be had without decoding it.
@@ -64,8 +51,7 @@ impl<'a> Producer<'a> {
 
     #[inline]
     fn answered(&mut self, opaque: i32) -> Result<Pending, Problem> {
-        let send = self.in_flight.try_remove(opaque.wrapping_sub(FIRST_OPAQUE) as usize);
-        send.ok_or_else(|| Problem::unreadable("it answers no send"))
+        self.window.answered(opaque.wrapping_sub(FIRST_OPAQUE) as usize)
     }
 }
 
@@ -74,30 +60,17 @@ impl Role for Producer<'_> {
         if let Some(commits) = &mut self.commits {
             out.append(&mut commits.unsent);
         }
-        if let Some(end) = books.cut_short_at {
-            self.schedule.cut_short(end);
-        }
         let mut digits = itoa::Buffer::new();
         let born_at = digits.format(Machine.now());
-        while self.has_room()
-            && out.len() < FLUSH_AT
-            && let Some(turn) = self.schedule.take(now)
+        while out.len() < FLUSH_AT
+            && let Some((key, send)) = self.window.take(now, books)
         {
-            let send = books.issue(self.number, turn);
-            self.frames.write(send, FIRST_OPAQUE + self.in_flight.insert(send) as i32, born_at, books, out);
+            self.frames.write(send, FIRST_OPAQUE + key as i32, born_at, books, out);
         }
-        match self.schedule.next_due(now) {
-            Some(due) if due > now && self.has_room() => Next::WriteAt(due),
-            None if self.in_flight.is_empty() => {
-                if !std::mem::replace(&mut self.has_sent_all, true) {
-                    books.unsent += self.schedule.untaken();
-                    books.producers_at_work -= 1;
-                    books.last_advance = now;
-                }
-                // The broker may ask about a transaction for as long as its message has not appeared.
-                if self.commits.is_some() && books.is_watched { Next::Listen } else { Next::Finish }
-            }
-            _ => Next::Listen,
+        match self.window.next(now, books) {
+            // The broker may ask about a transaction for as long as its message has not appeared.
+            Next::Finish if self.commits.is_some() && books.is_watched => Next::Listen,
+            next => next,
         }
     }
 
@@ -127,6 +100,6 @@ impl Role for Producer<'_> {
     }
 
     fn awaits_reply(&self) -> bool {
-        !self.in_flight.is_empty()
+        !self.window.is_empty()
     }
 }

@@ -23,10 +23,47 @@ pub enum Next {
     Finish,
 }
 
-pub trait Role {
-    /// Appends the requests that may go out now.
-    fn write(&mut self, now: Nanos, books: &mut Books, out: &mut Vec<u8>) -> Next;
-    fn read(&mut self, now: Nanos, books: &mut Books, frame: Frame<'_>) -> Result<(), Problem>;
+/// A connection in some protocol.
+pub trait Wire {
+    /// Where requests go.
+    type Output;
+    type Input<'a>;
+
+    fn timeout(&self) -> Duration;
+    fn error(&self, problem: Problem) -> Error;
+    fn output(&mut self) -> &mut Self::Output;
+    /// Waits until something has happened. It may be dropped at any point without loss.
+    async fn exchange(
+        &mut self,
+        handle: impl FnMut(Self::Input<'_>) -> Result<(), Problem>,
+    ) -> Result<(), Error>;
+}
+
+impl Wire for Client {
+    type Output = Vec<u8>;
+    type Input<'a> = Frame<'a>;
+
+    fn timeout(&self) -> Duration {
+        self.timeout()
+    }
+
+    fn error(&self, problem: Problem) -> Error {
+        self.error(problem)
+    }
+
+    fn output(&mut self) -> &mut Vec<u8> {
+        self.output()
+    }
+
+    async fn exchange(&mut self, handle: impl FnMut(Frame<'_>) -> Result<(), Problem>) -> Result<(), Error> {
+        self.exchange(handle).await
+    }
+}
+
+pub trait Role<W: Wire = Client> {
+    /// Makes the requests that may go out now.
+    fn write(&mut self, now: Nanos, books: &mut Books, out: &mut W::Output) -> Next;
+    fn read(&mut self, now: Nanos, books: &mut Books, input: W::Input<'_>) -> Result<(), Problem>;
     fn awaits_reply(&self) -> bool;
 }
 
@@ -35,9 +72,9 @@ pub fn clock() -> Nanos {
 }
 
 /// Plays `role` to its end. The clock is read once for each write and each read, not for each message.
-pub async fn play(
-    mut role: impl Role,
-    mut client: Client,
+pub async fn play<W: Wire>(
+    mut role: impl Role<W>,
+    mut client: W,
     books: &RefCell<Books>,
     gauge: &Gauge,
 ) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use super::books::{Books, Queue};
 use super::ledger::Ledger;
@@ -26,9 +26,16 @@ pub async fn prepare(plan: &Plan) -> anyhow::Result<(Master, Vec<Queue>)> {
     for (topic, route) in plan.topics.iter().zip(names.routes(&plan.topics).await?) {
         let queues = route.brokers.iter().find(|queues| queues.broker_name == master.name);
         let (read, write) = queues.map_or((0, 0), |queues| (queues.read_queue_nums, queues.write_queue_nums));
-        if read.min(write) < plan.queues || !plan.attributes.is_empty() {
+        ensure!(
+            plan.grpc.is_none() || read.max(write) <= plan.queues,
+            "the topic {topic} has {} queues, and gRPC would use them all; give that as --queues, or another --topic",
+            read.max(write)
+        );
+        let of_type = (plan.grpc.is_some() && queues.is_none()).then_some("+message.type=FIFO");
+        let attributes: Vec<_> = of_type.into_iter().chain(plan.attributes.split_terminator(',')).collect();
+        if read.min(write) < plan.queues || !attributes.is_empty() {
             let created =
-                broker.create_topic(topic, plan.queues.max(read).max(write), &plan.attributes).await;
+                broker.create_topic(topic, plan.queues.max(read).max(write), &attributes.join(",")).await;
             created.with_context(|| format!("cannot create the topic {topic}"))?;
         }
     }
@@ -60,7 +67,8 @@ pub async fn skip_older_messages(
             .number("commitOffset", queue.first_offset)
             .finish(&[]);
     };
-    let used = books.queues.iter().filter(|queue| queue.first_offset > 0);
+    // Nor can a receive ask for the first.
+    let used = books.queues.iter().filter(|queue| queue.first_offset > 0 || plan.grpc.is_some());
     broker
         .call_each(request::COMMIT_OFFSET, used, write, |reply: &Command<'_>| successful(reply).map(drop))
         .await

@@ -1,6 +1,7 @@
 //! One core's part in one stage of a run.
 
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::stream::FuturesUnordered;
@@ -8,6 +9,7 @@ use futures_util::{FutureExt, TryStreamExt};
 
 use super::books::Books;
 use super::consumer::Consumer;
+use super::grpc::{Calls, Receiver, Sender, message_groups};
 use super::member::{self, Member, consumer_heartbeat, producer_heartbeat};
 use super::plan::{Extent, Plan, Reading, Sending};
 use super::popper::Popper;
@@ -15,6 +17,7 @@ use super::producer::Producer;
 use super::progress::Gauge;
 use super::querier::Querier;
 use super::role::{clock, play};
+use super::schedule::Nanos;
 use super::setup;
 use super::watcher::Watcher;
 use crate::remoting::client::{Client, Error, Master};
@@ -49,7 +52,41 @@ pub struct Part {
 }
 
 impl Part {
-    pub async fn perform(self, stage: Stage, mut books: Books) -> Result<Books, Error> {
+    pub async fn perform(self, stage: Stage, books: Books) -> Result<Books, Error> {
+        match self.plan.grpc {
+            Some(endpoint) => self.over_grpc(endpoint, stage, books).await,
+            None => self.over_remoting(stage, books).await,
+        }
+    }
+
+    async fn over_grpc(self, endpoint: SocketAddr, stage: Stage, mut books: Books) -> Result<Books, Error> {
+        let (plan, gauge, group) = (&*self.plan, &*self.gauge, self.plan.consumer_group(books.run));
+        self.prepare(&mut self.connect(stage.consumers.min(1)).await?, &group, &books).await?;
+        let (groups, mut senders, mut receivers) = (message_groups(plan.queues), Vec::new(), Vec::new());
+        let connect = async |name: &str, number| {
+            Calls::connect(endpoint, &format!("{group}@{name}-{number}"), plan.timeout).await
+        };
+        for number in self.share_of(stage.producers) {
+            senders.push((number, connect("producer", number).await?));
+        }
+        for number in self.share_of(stage.consumers) {
+            let (receiver, mut calls) =
+                (Receiver::new(plan, &self.broker.name, &group), connect("consumer", number).await?);
+            calls.introduce(receiver.settings()).await?;
+            receivers.push((receiver, calls));
+        }
+
+        let (start, books) = (self.start(&mut books, senders.len()), RefCell::new(books));
+        let sending = senders.into_iter().map(|(number, calls)| {
+            play(Sender::new(plan, &groups, number, start), calls, &books, gauge).boxed_local()
+        });
+        let receiving =
+            receivers.into_iter().map(|(receiver, calls)| play(receiver, calls, &books, gauge).boxed_local());
+        receiving.chain(sending).collect::<FuturesUnordered<_>>().try_collect::<()>().await?;
+        Ok(books.into_inner())
+    }
+
+    async fn over_remoting(self, stage: Stage, mut books: Books) -> Result<Books, Error> {
         let (plan, name, gauge) = (&*self.plan, &*self.broker.name, &*self.gauge);
         let run = books.run;
         let (group, producer_group) = (plan.consumer_group(run), plan.producer_group(run));
@@ -65,20 +102,7 @@ impl Part {
         let watchers =
             self.connect(if books.is_watched { plan.usable_cpus().len() as u32 } else { 0 }).await?;
 
-        let start = clock();
-        let period = match plan.extent {
-            Extent::Timed(timing) | Extent::Idle(timing) => timing.period(start),
-            Extent::Query(_, timing) if producers.is_empty() => timing.period(start),
-            Extent::Count(_) | Extent::Drain(_) | Extent::Query(..) => start..start,
-        };
-        if producers.is_empty() {
-            (books.deliveries.period, books.answers.period) = (period.clone(), period);
-        } else {
-            books.measure_sends(period);
-        }
-        books.producers_at_work = producers.len();
-        books.last_advance = start;
-
+        let start = self.start(&mut books, producers.len());
         let (queues, sharers, books) = (books.queues.len(), consumers.len(), RefCell::new(books));
         let roles = FuturesUnordered::new();
         for (place, (number, client)) in consumers.into_iter().enumerate() {
@@ -115,6 +139,24 @@ impl Part {
         Ok(books.into_inner())
     }
 
+    /// Starts the clock of the stage.
+    fn start(&self, books: &mut Books, producers: usize) -> Nanos {
+        let start = clock();
+        let period = match self.plan.extent {
+            Extent::Timed(timing) | Extent::Idle(timing) => timing.period(start),
+            Extent::Query(_, timing) if producers == 0 => timing.period(start),
+            Extent::Count(_) | Extent::Drain(_) | Extent::Query(..) => start..start,
+        };
+        if producers == 0 {
+            (books.deliveries.period, books.answers.period) = (period.clone(), period);
+        } else {
+            books.measure_sends(period);
+        }
+        books.producers_at_work = producers;
+        books.last_advance = start;
+        start
+    }
+
     /// Does what consumers need before they start, and what should not be timed.
     async fn prepare(
         &self,
@@ -135,10 +177,14 @@ impl Part {
         setup::await_backlog(plan, client, books).await
     }
 
-    /// Opens this core's share of `total` connections, each with its number in the run.
+    /// This core's numbers among `total` connections.
+    fn share_of(&self, total: u32) -> impl Iterator<Item = u32> {
+        (self.core as u32..total).step_by(self.plan.usable_cpus().len())
+    }
+
     async fn connect(&self, total: u32) -> Result<Vec<(u32, Client)>, Error> {
         let mut clients = Vec::new();
-        for number in (self.core as u32..total).step_by(self.plan.usable_cpus().len()) {
+        for number in self.share_of(total) {
             clients
                 .push((number, Client::connect(self.broker.address, self.plan.wait_and_timeout().1).await?));
         }

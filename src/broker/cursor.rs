@@ -1,6 +1,7 @@
 //! How far a group has got in one queue, and which of its messages are out on lease.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZero;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,8 @@ pub struct Lease {
     pub first_popped_at: Millis,
     /// A copy of the message, once it has expired from its queue.
     pub kept: Option<Parked>,
+    /// Stands for the connection with which the lease ends early.
+    pub borrower: Option<NonZero<u64>>,
 }
 
 /// The outcome of one pop at one queue.
@@ -34,6 +37,7 @@ pub struct Grant {
     /// Wanted by another member.
     pub left: Vec<u64>,
     pub next: u64,
+    pub borrower: Option<NonZero<u64>>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -82,11 +86,15 @@ impl Cursor {
         *self = Self { next: offset, is_rewound: true, times_left: self.times_left, ..Self::default() };
     }
 
-    pub fn grant(&mut self, Grant { token, until, ordered_attempt, is_repeat, leased, left, next }: Grant) {
+    pub fn grant(
+        &mut self,
+        Grant { token, until, ordered_attempt, is_repeat, leased, left, next, borrower }: Grant,
+    ) {
         for offset in leased {
             self.revise(offset, |lease| Lease {
                 token,
                 until,
+                borrower,
                 deliveries: lease.deliveries.saturating_add((!is_repeat).into()),
                 first_popped_at: if lease.deliveries == 0 { token } else { lease.first_popped_at },
                 ..lease
@@ -94,14 +102,17 @@ impl Cursor {
         }
         for offset in left {
             let until = LEFT + self.times_left;
-            self.revise(offset, |lease| Lease { token: 0, until, ..lease });
+            self.revise(offset, |lease| Lease { token: 0, until, borrower: None, ..lease });
             self.times_left += 1;
         }
         (self.next, self.is_rewound, self.ordered_attempt) = (next, false, ordered_attempt);
     }
 
-    pub fn extend(&mut self, offset: u64, token: Millis, until: Millis) {
-        self.revise(offset, |lease| Lease { token, until, ..lease });
+    pub fn extend(&mut self, offset: u64, token: Millis, until: Millis, is_uncounted: bool) {
+        self.revise(offset, |lease| {
+            let deliveries = lease.deliveries.saturating_sub(is_uncounted.into());
+            Lease { token, until, deliveries, borrower: None, ..lease }
+        });
     }
 
     pub fn release(&mut self, offsets: &[u64]) {

@@ -1,11 +1,13 @@
-//! What a message's properties ask of the broker: a time, a priority, an order or a transaction.
+//! What a message's properties ask of the broker: a time, a priority, an order, a lite topic or a transaction.
 
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{delay_of_level, names};
 use super::{Reason, Refusal};
 use crate::runtime::Millis;
+use crate::store::message::Message;
 use crate::store::properties::Properties;
+use crate::store::stored_size;
 
 pub const MAX_DELAY: Millis = 366 * 24 * 3600 * 1000;
 /// When a timer was due. A message that has it has waited already, and does not wait again if it is sent on.
@@ -27,6 +29,7 @@ pub enum MessageType {
     Priority,
     /// Topics only.
     Mixed,
+    Lite,
 }
 
 impl MessageType {
@@ -52,6 +55,7 @@ struct Wishes<'a> {
     cancels: bool,
     is_ordered: bool,
     priority: Wish<'a>,
+    is_lite: bool,
 }
 
 impl<'a> Wishes<'a> {
@@ -70,6 +74,7 @@ impl<'a> Wishes<'a> {
                 b"TIMER_DEL_UNIQKEY" => wishes.cancels = true,
                 b"__SHARDINGKEY" => wishes.is_ordered = true,
                 b"_SYS_MSG_PRIORITY_" => wishes.priority = Some(wish),
+                b"__LITE_TOPIC" => wishes.is_lite = true,
                 _ => {}
             }
         }
@@ -89,6 +94,8 @@ impl<'a> Wishes<'a> {
             MessageType::Fifo
         } else if self.priority.is_some() {
             MessageType::Priority
+        } else if self.is_lite {
+            MessageType::Lite
         } else {
             MessageType::Normal
         }
@@ -98,7 +105,8 @@ impl<'a> Wishes<'a> {
 /// Whether a property of this name can make [`Handling`] anything but the default.
 #[inline]
 pub fn affects_handling(name: &[u8]) -> bool {
-    matches!(name, b"DELAY" | b"TRAN_MSG" | b"_SYS_MSG_PRIORITY_") || name.starts_with(b"TIMER_")
+    matches!(name, b"DELAY" | b"TRAN_MSG" | b"_SYS_MSG_PRIORITY_" | b"__LITE_TOPIC")
+        || name.starts_with(b"TIMER_")
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -106,6 +114,8 @@ pub enum Handling {
     #[default]
     Now,
     Prioritised(u32),
+    /// It is copied to the queue of its lite topic.
+    Lite,
     /// It waits for a delay level, and cannot be recalled.
     Delayed(Millis),
     Timed(Millis),
@@ -131,6 +141,7 @@ impl Handling {
                 Some(priority @ 0..) => Self::Prioritised(priority.try_into().unwrap_or(u32::MAX)),
                 _ => Self::Now,
             }),
+            MessageType::Lite => Ok(Self::Lite),
             _ => Ok(Self::Now),
         }
     }
@@ -157,7 +168,8 @@ impl Handling {
             return match i128::from(value) * unit - i128::from(elapsed) {
                 ..=0 => Ok(Self::Now),
                 wait if wait <= MAX_DELAY.into() => Ok(Self::Timed(now + wait as Millis)),
-                _ => refuse(format!("{}={value} is more than 366 days ahead", name.escape_ascii())),
+                _ => Err(Reason::BadTime
+                    .because(format!("{}={value} is more than 366 days ahead", name.escape_ascii()))),
             };
         }
         Ok(Self::Now)
@@ -172,7 +184,12 @@ impl Handling {
     }
 
     pub fn is_immediate(self) -> bool {
-        matches!(self, Self::Now | Self::Prioritised(_))
+        matches!(self, Self::Now | Self::Prioritised(_) | Self::Lite)
+    }
+
+    #[inline]
+    pub fn stored_size(self, messages: &[Message<'_>]) -> usize {
+        messages.iter().map(stored_size).sum::<usize>() * if self == Self::Lite { 2 } else { 1 }
     }
 }
 

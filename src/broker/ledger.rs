@@ -2,12 +2,14 @@
 //! their order is part of the storage format.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{Catalog, Edit, GroupId};
 use super::cursor::{Cursor, Grant, Lease};
+use super::lite;
 use super::transactions::{Transaction, TransactionKey};
 use crate::runtime::Millis;
 use crate::store::{self, Parked, Position, QueueKey, TopicId};
@@ -73,6 +75,7 @@ pub enum Change {
         offset: u64,
         token: Millis,
         until: Millis,
+        is_uncounted: bool,
     },
     /// The dead letters before this in its group came from these positions.
     Bury(GroupId, Vec<Position>),
@@ -91,6 +94,9 @@ pub enum Change {
     Skip(Vec<Skip>),
     /// The message that is parked before this in its group takes the place of the one that was held.
     Keep(Holder, Parked),
+    /// The queue is now that of the lite topic with this name.
+    OpenLite(QueueKey, Arc<str>),
+    CloseLite(TopicId, Vec<u32>),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -104,6 +110,9 @@ pub struct Ledger {
     pub expired_unread: HashMap<GroupId, u64>,
     /// In all the cursors.
     pub leases: usize,
+    pub lite: HashMap<TopicId, lite::Table>,
+    /// In all those tables.
+    pub lite_topics: usize,
 }
 
 impl Ledger {
@@ -114,11 +123,20 @@ impl Ledger {
         self.leases += cursor.leases.len();
     }
 
+    fn revise_lite(&mut self, topic: TopicId, revise: impl FnOnce(&mut lite::Table)) {
+        let table = self.lite.entry(topic).or_default();
+        self.lite_topics -= table.len();
+        revise(table);
+        self.lite_topics += table.len();
+    }
+
     /// Drops all that concerns other topics and groups.
     pub fn retain(&mut self, keeps_topic: impl Fn(TopicId) -> bool, keeps_group: impl Fn(GroupId) -> bool) {
         let keeps = |seat: &Seat| keeps_topic(seat.queue.topic) && keeps_group(seat.group);
         self.cursors.retain(|seat, _| keeps(seat));
         self.leases = self.cursors.values().map(|cursor| cursor.leases.len()).sum();
+        self.lite.retain(|&topic, _| keeps_topic(topic));
+        self.lite_topics = self.lite.values().map(lite::Table::len).sum();
         self.locks.retain(|seat, _| keeps(seat));
         self.transactions.retain(|_, transaction| keeps_topic(transaction.topic()));
         self.expired_unread.retain(|&group, _| keeps_group(group));
@@ -173,8 +191,8 @@ impl store::Ledger for Ledger {
             Change::Lock(seats, None) => seats.iter().for_each(|seat| drop(self.locks.remove(seat))),
             Change::Grant(seat, grant) => self.revise(seat, |it| it.grant(grant)),
             Change::Release(seat, offsets) => self.revise(seat, |it| it.release(&offsets)),
-            Change::Extend { seat, offset, token, until } => {
-                self.revise(seat, |it| it.extend(offset, token, until))
+            Change::Extend { seat, offset, token, until, is_uncounted } => {
+                self.revise(seat, |it| it.extend(offset, token, until, is_uncounted))
             }
             Change::Bury(group, origins) => {
                 self.buried.extend(origins.into_iter().map(|origin| (group, origin)));
@@ -199,6 +217,14 @@ impl store::Ledger for Ledger {
                     self.revise(seat, |it| it.next = it.next.max(to));
                     *self.expired_unread.entry(seat.group).or_default() += unread;
                 }
+            }
+            Change::OpenLite(QueueKey { topic, queue }, name) => {
+                self.revise_lite(topic, |table| table.open(queue, name))
+            }
+            Change::CloseLite(topic, queues) => {
+                self.revise_lite(topic, |table| queues.iter().for_each(|&queue| table.close(queue)));
+                let closed: HashSet<_> = queues.into_iter().map(|queue| QueueKey { topic, queue }).collect();
+                self.cursors.retain(|seat, _| !closed.contains(&seat.queue));
             }
             Change::Keep(Holder::Transaction(key), half) => {
                 _ = self.transactions.entry(key).and_modify(|it| it.half = half)

@@ -8,6 +8,7 @@ mod dedup;
 mod filter;
 mod kind;
 mod ledger;
+mod lite;
 mod locks;
 mod members;
 mod offsets;
@@ -36,18 +37,23 @@ pub use admission::MAX_SEND_WAIT;
 use anyhow::ensure;
 use bytesize::ByteSize;
 use catalog::GroupId;
-pub use catalog::{Backoff, Group, GroupSettings, Permission, Policy, Topic, TopicSettings, names};
+pub use catalog::{
+    Backoff, Group, GroupSettings, LiteSettings, Permission, Policy, Topic, TopicSettings, names,
+};
 pub use filter::{Filter, Language};
 use futures_util::future::join_all;
-pub use kind::{MessageType, PRODUCER_GROUP};
-pub use members::{Assignment, Client, GroupReport, Link, Member, StartFrom, Strategy, Subscription};
+pub use kind::{DUE, MessageType, PRODUCER_GROUP};
+pub use lite::{LITE_TOPIC, LiteEdit, LiteStart, LiteSubscription};
+pub use members::{
+    Assignment, Client, GroupReport, Link, Member, StartFrom, Strategy, Subscription, check_client_id,
+};
 pub use offsets::Target;
-pub use pop::{Pop, Popped, Receipts};
+pub use pop::{Extension, Pop, Popped, Receipts};
 pub use pull::{Pull, Pulled, Selection, Status};
 pub use query::KeyQuery;
 pub use refusal::{Reason, Refusal};
 pub use retention::{Retention, WhenFull};
-pub use retry::Failure;
+pub use retry::{Failure, original_topic};
 pub use routing::Mail;
 pub use send::{Acknowledge, REGION, Receipt};
 use shard::{Limits, Shard};
@@ -196,7 +202,7 @@ impl Broker {
         if broker.outbox.core() == broker.core_of(catalog::SHARD) {
             broker.publish_recovered_catalog().await;
             for built_in in [names::TRACES, &names::reply_topic(&broker.config.cluster_name)] {
-                if let Err(refusal) = broker.ensure_topic(built_in, 1).await {
+                if let Err(refusal) = broker.ensure_topic(built_in).await {
                     tracing::warn!("there is no topic {built_in}: {refusal}");
                 }
             }

@@ -200,7 +200,7 @@ impl Shard {
         }
     }
 
-    async fn rewind(
+    pub(super) async fn rewind(
         &self,
         group: GroupId,
         queues: Vec<QueueKey>,

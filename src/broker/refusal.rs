@@ -6,6 +6,12 @@ use crate::store;
 pub enum Reason {
     BadParameter,
     BadMessage,
+    /// A message is scheduled for too far ahead.
+    BadTime,
+    BadInvisibleTime,
+    BadLiteTopic,
+    TooManyLiteTopics,
+    TooManySubscriptions,
     BadFilter,
     NoPermission,
     NoTopic,

@@ -59,7 +59,8 @@ impl Survivors {
                 placement[key.queue as usize] = shard;
             }
             let settings = TopicSettings::with_queues(placement.len() as u32);
-            Topic { id, name, created_at: now, settings, placement, policy: Policy::default() }
+            let first_queues = settings.queues();
+            Topic { id, name, created_at: now, settings, placement, policy: Policy::default(), first_queues }
         };
         newest.into_iter().map(revive).collect()
     }

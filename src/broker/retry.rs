@@ -153,7 +153,7 @@ impl Broker {
             return Ok(());
         }
         let (topic, mut copies) =
-            (self.ensure_topic(&names::dead_letter_topic(&group.name), 1).await?, Copies::default());
+            (self.ensure_topic(&names::dead_letter_topic(&group.name)).await?, Copies::default());
         messages.iter().for_each(|message| copies.add(&topic.name, message, message.reconsumed, &[]));
         let (place, group) = (topic.first_queue(), group.id);
         self.on_shard(place.shard, async move |_, shard| {
@@ -199,7 +199,11 @@ impl Broker {
                     shard.scan(letters.key, unsent, MAX_ROOM, &everything, false).await.map(Some)
                 }
             };
-            let Some(scanned) = self.on_shard(letters.shard, read).await? else { return Ok(count) };
+            let Some(scanned) = self.on_shard(letters.shard, read).await? else {
+                let id = group.id;
+                self.on_every_core(async move |broker| broker.lobby.call_group(id)).await;
+                return Ok(count);
+            };
             let store = async move |_: &Rc<Self>, shard: &Rc<Shard>| {
                 if shard.stored_offset(progress) != done {
                     return 0;

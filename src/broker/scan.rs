@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::catalog::Group;
+use super::catalog::{Group, Topic};
 use super::filter::Reach;
 use super::members::{Member, Roster};
 use super::shard::Shard;
@@ -39,6 +39,11 @@ pub enum Wants {
         reader: Arc<Member>,
         roster: Arc<Roster>,
     },
+    /// Of that queue too, for a pop of one topic.
+    RetriesOf {
+        topic: Arc<Topic>,
+        own: Arc<Filter>,
+    },
 }
 
 impl Wants {
@@ -52,6 +57,7 @@ impl Wants {
             Self::Filters { own, rivals } => {
                 rivals.iter().map(|rival| rival.reach()).fold(own.reach(), Reach::max)
             }
+            Self::RetriesOf { own, .. } => own.reach().max(Reach::Properties),
             Self::Retries { roster, .. } => roster
                 .filters
                 .values()
@@ -67,7 +73,7 @@ impl Wants {
             Self::Filters { own, rivals } => {
                 own.may_match(tag_hash) || rivals.iter().any(|rival| rival.may_match(tag_hash))
             }
-            Self::Retries { .. } => true,
+            Self::Retries { .. } | Self::RetriesOf { .. } => true,
         }
     }
 
@@ -79,6 +85,11 @@ impl Wants {
                 Verdict::SetAside
             }
             Self::Filters { .. } => Verdict::Skip,
+            Self::RetriesOf { topic, own } => {
+                let is_wanted = retry::original_topic(message) == topic.name
+                    && (!retry::was_set_aside(message) || own.matches(message));
+                if is_wanted { Verdict::Take } else { Verdict::SetAside }
+            }
             Self::Retries { reader, roster } => {
                 let topic = retry::original_topic(message);
                 let is_for_others = || {

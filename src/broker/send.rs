@@ -15,7 +15,7 @@ use super::{Broker, Permission, Reason, Refusal, Topic};
 use crate::runtime::{Host, Millis};
 use crate::store::message::{MAX_BODY, MAX_PROPERTIES, Message, body_crc, flag};
 use crate::store::properties::{self, CLUSTER, Properties, UNIQUE_KEY};
-use crate::store::{Appended, MAX_GROUP, Position, TopicId, stored_size};
+use crate::store::{Appended, MAX_GROUP, Position, TopicId};
 
 pub const REGION: &str = "DefaultRegion";
 
@@ -102,14 +102,18 @@ impl Broker {
             many = drafts.to_vec();
             &mut many
         };
-        let (unique_key, handling) = self.complete(topic, messages, &mut scratch)?;
+        let (unique_key, mut handling) = self.complete(topic, messages, &mut scratch)?;
+        if handling == Handling::Lite && !topic.has_lite_topics() {
+            handling = Handling::Now;
+        }
         let writable = topic.settings.write_queues.max(1);
         let queue = match handling {
-            Handling::Prioritised(priority) if drafts.len() == 1 => priority.min(writable - 1),
+            Handling::Prioritised(priority) => priority.min(writable - 1),
+            Handling::Lite => topic.lite_home_of(messages)?,
             _ => queue.unwrap_or_else(|| (self.host.random() % u64::from(writable)) as u32),
         };
         let place = topic.place(queue, topic.settings.queues())?;
-        let size = messages.iter().map(stored_size).sum();
+        let size = handling.stored_size(messages);
         if size > MAX_GROUP {
             let remark =
                 format!("the batch would take {size} bytes when stored, over the limit of {MAX_GROUP}");
@@ -147,7 +151,7 @@ impl Broker {
         self.sends.in_flight.borrow_mut()[ticket.slot as usize].guard = guard;
     }
 
-    /// Checks the messages and adds what the broker owes them. Returns the first one's key and handling.
+    /// Checks the messages and adds what the broker owes them. Returns the first one's key, and their handling.
     #[inline]
     pub(super) fn complete<'a>(
         &self,
@@ -164,7 +168,12 @@ impl Broker {
             if messages.len() > 1 && !handling.is_immediate() {
                 return Err(Reason::BadMessage.because("a batch cannot be scheduled or transactional"));
             }
-            first.get_or_insert((key, handling));
+            let (_, shared) = first.get_or_insert((key, handling));
+            *shared = match (*shared, handling) {
+                (Handling::Lite, _) | (_, Handling::Lite) => Handling::Lite,
+                (one, other) if one == other => one,
+                _ => Handling::Now,
+            };
             lengths.push(scratch.len() - start);
         }
         let mut packed = &scratch[..];

@@ -11,10 +11,10 @@ use super::catalog::GroupId;
 use super::kind::Handling;
 use super::ledger::{Ledger, Seat};
 use super::send::{Order, Ticket};
-use super::{Broker, Reason, Refusal, locks, offsets, pop, pull, retention, timers, transactions};
+use super::{Broker, Reason, Refusal, lite, locks, offsets, pop, pull, retention, timers, transactions};
 use crate::runtime::{Bell, Host};
 use crate::store::message::Message;
-use crate::store::{Appended, ShardId, Store, TopicId, stored_size};
+use crate::store::{Appended, ShardId, Store, TopicId};
 
 /// Keeps a change that lists seats or offsets well within the largest record.
 pub const MAX_PER_CHANGE: usize = 50_000;
@@ -24,12 +24,18 @@ pub const MAX_PER_CHANGE: usize = 50_000;
 pub struct Limits {
     pub transactions: usize,
     pub leases: usize,
+    /// And as many subscriptions to them.
+    pub lite_topics: usize,
 }
 
 impl Limits {
     /// Gives each kind the `memory`. An entry counts with those beside it in other tables, and their slack.
     pub fn new(memory: usize) -> Self {
-        Self { transactions: memory / 200, leases: (memory / 128).max(2 * pop::MAX_LEASES) }
+        Self {
+            transactions: memory / 200,
+            leases: (memory / 128).max(2 * pop::MAX_LEASES),
+            lite_topics: (memory / 256).min(lite::MAX_PER_SHARD),
+        }
     }
 }
 
@@ -43,6 +49,7 @@ pub struct Shard {
     pub readers: pull::Readers,
     pub shelves: pull::Shelves,
     pub counter: pop::Counter,
+    pub subscribers: lite::Subscribers,
     pub timers: timers::Timers,
     pub checks: transactions::Checks,
     pub upkeep: retention::Upkeep,
@@ -55,7 +62,7 @@ pub struct Shard {
 
 impl Shard {
     pub fn new(id: ShardId, host: Rc<dyn Host>, store: Store<Ledger>, limits: Limits) -> Self {
-        let (gathered, readers, shelves, counter, timers, checks, upkeep) = Default::default();
+        let (gathered, readers, shelves, counter, subscribers, timers, checks, upkeep) = Default::default();
         let (unacknowledged, appended, stopping, is_full) = Default::default();
         let (renewals, store) = (locks::Renewals::starting_at(host.uptime()), Rc::new(store));
         Self {
@@ -68,6 +75,7 @@ impl Shard {
             readers,
             shelves,
             counter,
+            subscribers,
             timers,
             checks,
             upkeep,
@@ -92,11 +100,12 @@ impl Shard {
         self.renewals.retain(keeps);
         self.readers.retain(keeps);
         self.shelves.retain(keeps);
+        self.forget_subscribers(|topic, group, _| !keeps_topic(topic) || !keeps_group(group));
         self.counter.retain(keeps);
         self.upkeep.look_again();
     }
 
-    /// Only a lone message can have any handling but the default.
+    /// Only a lone message can wait.
     #[inline]
     pub fn append(
         &self,
@@ -104,14 +113,12 @@ impl Shard {
         Order { place, handling, ticket }: Order,
         messages: &[Message<'_>],
     ) {
-        let appended =
-            self.require_space(messages.iter().map(stored_size).sum()).and_then(|()| match handling {
-                Handling::Delayed(due) | Handling::Timed(due) => {
-                    Ok(self.schedule(place.key, due, &messages[0]))
-                }
-                Handling::Half(check_at) => self.begin(place.key, &messages[0], check_at),
-                _ => Ok(self.store.append(place.key, messages)),
-            });
+        let appended = self.require_space(handling.stored_size(messages)).and_then(|()| match handling {
+            Handling::Delayed(due) | Handling::Timed(due) => Ok(self.schedule(place.key, due, &messages[0])),
+            Handling::Half(check_at) => self.begin(place.key, &messages[0], check_at),
+            Handling::Lite => self.append_lite(place.key, messages),
+            _ => Ok(self.store.append(place.key, messages)),
+        });
         match appended {
             Ok(appended) => {
                 self.unacknowledged.borrow_mut().push_back((ticket, appended));

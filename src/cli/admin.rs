@@ -20,7 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Subcommand)]
 pub enum GroupCommand {
-    /// List a group's members, and warn of members that disagree and of queues that nobody reads
+    /// List a group's members and its lag, and warn of members that disagree and of queues that nobody reads
     Show(GroupArgs),
 }
 
@@ -88,7 +88,7 @@ fn plain(text: &str) -> String {
 }
 
 pub fn group(GroupCommand::Show(arguments): GroupCommand) -> anyhow::Result<()> {
-    let GroupReport { members, warnings, expired_unread } =
+    let GroupReport { members, lag, warnings, expired_unread } =
         serde_json::from_slice(arguments.ask(request::GROUP_REPORT)?.body())?;
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(["MEMBER", "TOPIC", "FILTER"]);
@@ -97,6 +97,7 @@ pub fn group(GroupCommand::Show(arguments): GroupCommand) -> anyhow::Result<()> 
     }
     let mut out = std::io::stdout();
     writeln!(out, "{}", if members.is_empty() { "no member is online".into() } else { table.trim_fmt() })?;
+    lag.iter().try_for_each(|(topic, lag)| writeln!(out, "lag in {topic}: {lag} messages"))?;
     if expired_unread > 0 {
         writeln!(out, "expired before the group read them: {expired_unread} messages")?;
     }

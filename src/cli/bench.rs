@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use clap::{ArgGroup, Args, value_parser};
+use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use signal_hook::consts::SIGINT;
 
 use crate::bench::{
@@ -31,6 +31,16 @@ const MAX_MESSAGES: u64 = 1 << 48;
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 /// The options that go with neither timers nor transactions.
 const NOT_DEFERRED: [&str; 4] = ["batch", "filter", "query", "idle"];
+/// Apache holds every poll for at least 5 s.
+const MIN_GRPC_TIMEOUT: Duration = Duration::from_secs(6);
+const GRPC_PORT: u16 = 8081;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Protocol {
+    Remoting,
+    /// Plain sends of one message, and receives with an ack each
+    Grpc,
+}
 
 #[derive(Args, Debug)]
 #[command(group(ArgGroup::new("timer").conflicts_with_all(NOT_DEFERRED).conflicts_with("transactions")))]
@@ -38,9 +48,15 @@ pub struct BenchArgs {
     /// The name server, whose first broker takes the load
     #[arg(short, long, value_name = "HOST:PORT", default_value = "127.0.0.1:9876", value_parser = resolve)]
     name_server: SocketAddr,
-    /// The topic, which is created or grown as needed
-    #[arg(long, value_name = "NAME", default_value = "pintle-bench", value_parser = topic)]
-    topic: String,
+    /// What the load speaks; topics are set up over remoting either way
+    #[arg(long, value_name = "NAME", default_value = "remoting", ignore_case = true)]
+    protocol: Protocol,
+    /// Where gRPC is served [default: port 8081 of the name server's host]
+    #[arg(long, value_name = "HOST:PORT", value_parser = resolve)]
+    endpoint: Option<SocketAddr>,
+    /// The topic, which is created or grown as needed [default: pintle-bench, or pintle-bench-grpc]
+    #[arg(long, value_name = "NAME", value_parser = topic)]
+    topic: Option<String>,
     /// How many topics; several are named NAME-0, NAME-1 and so on
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_QUEUES))]
     topics: u32,
@@ -176,11 +192,18 @@ impl BenchArgs {
         {
             ensure!(!given || self.consumers > 0, "{option} needs at least one consumer");
         }
+        let grpc = self.grpc()?;
+        let topic = self.topic.as_deref().unwrap_or(if grpc.is_some() {
+            "pintle-bench-grpc"
+        } else {
+            "pintle-bench"
+        });
         Ok(Plan {
             name_server: self.name_server,
+            grpc,
             topics: match self.topics {
-                1 => vec![self.topic.clone()],
-                topics => (0..topics).map(|number| format!("{}-{number}", self.topic)).collect(),
+                1 => vec![topic.into()],
+                topics => (0..topics).map(|number| format!("{topic}-{number}")).collect(),
             },
             attributes: self.attributes.clone().unwrap_or_default(),
             queues: self.queues,
@@ -201,6 +224,23 @@ impl BenchArgs {
             },
             timeout: self.timeout,
         })
+    }
+
+    fn grpc(&self) -> anyhow::Result<Option<SocketAddr>> {
+        if self.protocol == Protocol::Remoting {
+            ensure!(self.endpoint.is_none(), "--endpoint needs --protocol grpc");
+            return Ok(None);
+        }
+        let is_plain = self.sending() == Sending::Plain && self.batch == 1 && self.topics == 1;
+        ensure!(
+            is_plain && self.filter.is_none() && self.query.is_none() && !self.idle,
+            "--protocol grpc sends plain messages one by one to one topic, and has no --filter, --query or --idle"
+        );
+        ensure!(
+            self.consumers == 0 || self.timeout >= MIN_GRPC_TIMEOUT,
+            "with --protocol grpc, --timeout must be at least {MIN_GRPC_TIMEOUT:?}"
+        );
+        Ok(Some(self.endpoint.unwrap_or(SocketAddr::new(self.name_server.ip(), GRPC_PORT))))
     }
 
     fn sending(&self) -> Sending {
@@ -228,12 +268,18 @@ impl BenchArgs {
             ensure!(self.drain.is_some(), "--filter needs --drain");
             return Ok(Reading::Filtered(filter));
         }
-        if !self.pop {
+        if !self.pop && (self.protocol == Protocol::Remoting || self.consumers == 0) {
             return Ok(Reading::Pull);
         }
-        ensure!(self.pull_batch <= MAX_POP_BATCH, "with --pop, --pull-batch may be at most {MAX_POP_BATCH}");
+        ensure!(
+            self.pull_batch <= MAX_POP_BATCH,
+            "with --pop or gRPC, --pull-batch may be at most {MAX_POP_BATCH}"
+        );
         let is_one_cpu = self.cpus.as_ref().is_none_or(|cpus| cpus.as_slice().len() == 1);
-        ensure!(is_one_cpu, "--pop runs on one CPU, because a pop may return any queue's messages");
+        ensure!(
+            is_one_cpu,
+            "--pop and gRPC consumers run on one CPU, because a pop may return any queue's messages"
+        );
         Ok(Reading::Pop)
     }
 

@@ -11,17 +11,19 @@ use bytesize::ByteSize;
 use futures_channel::oneshot;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tokio_rustls::TlsAcceptor;
 
 use super::settings::Settings;
 use super::{control, directories, fail};
 use crate::broker::{Broker, Config, Mail, Retention};
-use crate::remoting::server::{Advertised, MAX_TURNED_AWAY, Server};
+use crate::edge::{Advertised, MAX_TURNED_AWAY, Reception, tls};
 use crate::runtime::cores::{self, Cpus};
 use crate::runtime::mailbox::{self, Address};
 use crate::runtime::net::Port;
 use crate::runtime::{Machine, preflight};
 use crate::store::offline::backup;
 use crate::store::{Flush, Layout};
+use crate::{grpc, remoting};
 
 const MAX_OPEN_FILES: usize = 256;
 /// Its rings and wake-ups, files that are still being read after they have left the cache, and the process's own.
@@ -52,14 +54,22 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
         disk_reserve: settings.disk_reserve.map(|size| size.0),
     };
     config.check(cores)?;
+    let tls = tls::acceptor(settings.tls_certificate.as_deref().zip(settings.tls_key.as_deref()))?;
     preflight::check_kernel()?;
     let (data_dirs, _locks) = directories::claim(&settings.data_dir)?;
     let name_server =
         listen(SocketAddr::new(settings.bind, settings.name_server_port), "--name-server-port")?;
     let broker = listen(SocketAddr::new(settings.bind, settings.broker_port), "--broker-port")?;
+    let grpc = listen(SocketAddr::new(settings.bind, settings.grpc_port), "--grpc-port")?;
     let (ip, port) = settings.advertise.unzip();
     let advertised = Advertised { ip, port: port.flatten().unwrap_or(broker.address()?.port()) };
-    let banner = banner(&config, &cpus, &data_dirs, [name_server.address()?, broker.address()?], advertised);
+    let banner = banner(
+        &config,
+        &cpus,
+        &data_dirs,
+        [name_server.address()?, broker.address()?, grpc.address()?],
+        advertised,
+    );
 
     let layout = open_layout(cpus.as_slice()[0], data_dirs.clone(), cores)?;
     let max_connections;
@@ -69,20 +79,23 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
         .ok();
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     let (stop, stop_wanted) = oneshot::channel();
-    let mut front = Some(Front { ports: vec![name_server, broker], banner, backups, stop_wanted });
+    let mut front = Some(Front { banner, backups, stop_wanted });
+    let mut ports = [vec![name_server, broker], vec![grpc]];
     let mut threads = Vec::new();
-    for ((&cpu, address), server) in cpus
+    for ((&cpu, address), reception) in cpus
         .as_slice()
         .iter()
         .zip(mailbox::network(cores))
-        .zip(Server::for_cores(cores, max_connections, advertised))
+        .zip(Reception::for_cores(cores, max_connections, advertised))
     {
         let core = Core {
             config: config.clone(),
             data_dirs: data_dirs.clone(),
             layout: layout.clone(),
             address,
-            server,
+            reception,
+            ports: std::mem::take(&mut ports),
+            tls: tls.clone(),
             front: front.take(),
         };
         threads.push(cores::start(cpu, move || async move {
@@ -142,7 +155,7 @@ fn banner(
     config: &Config,
     cpus: &Cpus,
     data_dirs: &[PathBuf],
-    [names, broker]: [SocketAddr; 2],
+    [names, broker, grpc]: [SocketAddr; 3],
     advertised: Advertised,
 ) -> String {
     let durability = match config.flush {
@@ -153,8 +166,8 @@ fn banner(
         advertised.ip.map(|ip| format!("advertised   {}\n", SocketAddr::new(ip, advertised.port)));
     let size = config.retention.size.map(|size| format!(", up to {}", ByteSize(size))).unwrap_or_default();
     format!(
-        "pintle {} as {} in {}\nname server  {names}\nbroker       {broker}\n{}cpus         {cpus}\n\
-         memory       up to {}\n{}retention    {}{size}\nflush        {durability}\nready\n",
+        "pintle {} as {} in {}\nname server  {names}\nbroker       {broker}\ngrpc         {grpc}\n{}\
+         cpus         {cpus}\nmemory       up to {}\n{}retention    {}{size}\nflush        {durability}\nready\n",
         env!("CARGO_PKG_VERSION"),
         config.broker_name,
         config.cluster_name,
@@ -170,7 +183,6 @@ fn banner(
 
 /// The duties of the first core.
 struct Front {
-    ports: Vec<Port>,
     banner: String,
     backups: Option<control::Backups>,
     stop_wanted: oneshot::Receiver<oneshot::Sender<()>>,
@@ -181,7 +193,10 @@ struct Core {
     data_dirs: Vec<PathBuf>,
     layout: Layout,
     address: Address<Mail>,
-    server: Server,
+    reception: Reception,
+    /// Of remoting and of gRPC. The first core has them all.
+    ports: [Vec<Port>; 2],
+    tls: TlsAcceptor,
     front: Option<Front>,
 }
 
@@ -194,16 +209,21 @@ impl Core {
                 fail(error)
             })
             .await?;
-        if let Some(Front { ports, banner, backups, stop_wanted }) = self.front {
-            self.server.start(&broker, ports);
+        let [remoting_ports, grpc_ports] = self.ports;
+        self.reception.start(
+            &broker,
+            vec![
+                (Box::<remoting::Server>::default(), remoting_ports),
+                (Box::new(grpc::Server::new(self.tls)), grpc_ports),
+            ],
+        );
+        if let Some(Front { banner, backups, stop_wanted }) = self.front {
             backups.into_iter().for_each(|backups| broker.spawn(backups.serve(broker.clone())));
             // A broker whose output nobody reads should still serve.
             let _ = io::stdout().write_all(banner.as_bytes());
             let stopped = stop_wanted.await?;
             broker.stop().await;
             let _ = stopped.send(());
-        } else {
-            self.server.start(&broker, Vec::new());
         }
         std::future::pending().await
     }

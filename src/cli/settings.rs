@@ -29,6 +29,18 @@ pub struct Settings {
     #[arg(long, value_name = "PORT", default_value_t = 10911)]
     pub broker_port: u16,
 
+    /// The port for RocketMQ 5's gRPC clients, with or without TLS; 0 picks a free one
+    #[arg(long, value_name = "PORT", default_value_t = 8081)]
+    pub grpc_port: u16,
+
+    /// A PEM certificate chain for TLS on the gRPC port [default: a self-signed one, made at each start]
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_certificate: Option<PathBuf>,
+
+    /// The PEM key of that certificate
+    #[arg(long, value_name = "FILE", requires = "tls_certificate")]
+    pub tls_key: Option<PathBuf>,
+
     /// The broker's address as clients reach it through NAT or a container's port mapping
     /// [default: the address that each client dialled]
     #[arg(long, value_name = "HOST[:PORT]", value_parser = resolve)]
@@ -72,7 +84,7 @@ pub struct Settings {
     #[arg(long, value_name = "NAME", default_value = "DefaultCluster")]
     pub cluster_name: String,
 
-    /// Whether a send to an unknown topic creates it
+    /// Whether using an unknown topic creates it
     #[arg(long, value_name = "BOOL", default_value = "true", action = clap::ArgAction::Set)]
     #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     pub auto_create_topics: bool,

@@ -19,10 +19,12 @@ impl Fault {
 impl From<Refusal> for Fault {
     fn from(Refusal { reason, remark }: Refusal) -> Self {
         let code = match reason {
-            Reason::BadParameter => response::BAD_PARAMETER,
-            Reason::BadMessage => response::BAD_MESSAGE,
+            Reason::BadParameter | Reason::BadInvisibleTime => response::BAD_PARAMETER,
+            Reason::BadMessage | Reason::BadTime | Reason::BadLiteTopic => response::BAD_MESSAGE,
             Reason::BadFilter => response::BAD_FILTER,
-            Reason::NoPermission => response::NO_PERMISSION,
+            Reason::NoPermission | Reason::TooManyLiteTopics | Reason::TooManySubscriptions => {
+                response::NO_PERMISSION
+            }
             Reason::NoTopic => response::NO_TOPIC,
             Reason::Unavailable => response::UNAVAILABLE,
             Reason::CannotRecall | Reason::NotOpen => response::ILLEGAL_OPERATION,

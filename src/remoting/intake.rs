@@ -9,11 +9,8 @@ use std::time::Duration;
 use super::codec::{Framer, Malformed};
 use super::connection::Connection;
 use super::handlers;
-use super::rations::RETRY;
 use crate::broker::MAX_SEND_WAIT;
-
-/// A frame of up to this size never waits for larger ones.
-const SMALL_FRAME: usize = 8 << 10;
+use crate::edge::{Line, RETRY};
 
 #[derive(Default)]
 pub struct Intake {
@@ -22,9 +19,6 @@ pub struct Intake {
     /// What is being read has waited too long, so a send that finds no room is refused. That lets the
     /// acknowledgements and renewals behind it through.
     pub is_overdue: Cell<bool>,
-    pub unfinished: Cell<usize>,
-    pub silent_sweeps: Cell<u32>,
-    pub unfinished_sweeps: Cell<u32>,
 }
 
 enum Step {
@@ -42,10 +36,10 @@ impl Connection {
         self: &Rc<Self>,
         read_buffer: &RefCell<Box<[u8]>>,
     ) -> Result<(), Malformed> {
-        let (intake, rations, host) = (&self.intake, &self.rations, &self.broker.host);
+        let (intake, line, rations, host) = (&self.intake, &self.line, &self.line.rations, &self.broker.host);
         let (mut framer, mut backlog, mut finishing, mut is_new) =
             (Framer::default(), Backlog::None, None, true);
-        while self.room_to_reply().await {
+        while line.room_to_reply().await {
             let step = poll_fn(|context| {
                 if (is_new || intake.has_sent.get())
                     && !intake.is_overdue.get()
@@ -55,12 +49,12 @@ impl Connection {
                 }
                 let mut buffer = &mut read_buffer.borrow_mut()[..];
                 if rations.unfinished.is_spent() && finishing.is_none() {
-                    match SMALL_FRAME.saturating_sub(framer.buffered()) {
+                    match Line::SMALL_REQUEST.saturating_sub(framer.buffered()) {
                         0 => return Poll::Ready(Ok(Step::AwaitMemory)),
                         room => buffer = &mut buffer[..room],
                     }
                 }
-                let len = ready!(self.stream.poll_read(context, buffer)).unwrap_or(0);
+                let len = ready!(line.stream.poll_read(context, buffer)).unwrap_or(0);
                 let (is_drained, mut has_finished) = (len < buffer.len(), false);
                 let fed = framer.feed(&mut buffer[..len], |command| {
                     has_finished = true;
@@ -68,15 +62,14 @@ impl Connection {
                 });
                 if has_finished {
                     (is_new, finishing) = (false, None);
-                    intake.unfinished_sweeps.set(0);
                 }
+                line.note_unfinished(|_| framer.allocated(), has_finished);
                 Poll::Ready(fed.map(|()| Step::Read { len, is_drained }))
             });
             match step.await? {
                 Step::Read { len: 0, .. } => break,
                 Step::Read { len, is_drained } => {
-                    intake.silent_sweeps.set(0);
-                    rations.unfinished.charge(&intake.unfinished, framer.allocated());
+                    line.note_read();
                     backlog = backlog
                         .filter(|&(left, _)| left > len)
                         .map(|(left, deadline)| (left - len, deadline));
@@ -88,13 +81,13 @@ impl Connection {
                 }
                 Step::AwaitDisk => {
                     let (_, deadline) =
-                        *backlog.get_or_insert((self.stream.unread_len(), host.uptime() + MAX_SEND_WAIT));
+                        *backlog.get_or_insert((line.stream.unread_len(), host.uptime() + MAX_SEND_WAIT));
                     intake.is_overdue.set(!self.broker.room_to_send(deadline).await);
                     backlog = backlog.filter(|&(left, _)| left > 0);
                 }
                 Step::AwaitMemory => {
                     // The turn would be wasted on a client that has stopped.
-                    finishing = rations.finishing.try_lock().filter(|_| self.stream.unread_len() > 0);
+                    finishing = rations.finishing.try_lock().filter(|_| line.stream.unread_len() > 0);
                     if finishing.is_none() {
                         host.sleep(RETRY).await;
                     }
@@ -102,11 +95,5 @@ impl Connection {
             }
         }
         Ok(())
-    }
-
-    /// Whether the client has begun a frame and is not getting on with it.
-    pub(super) fn is_dawdling(&self) -> bool {
-        self.intake.unfinished.get() > SMALL_FRAME
-            && (self.is_backed_up() || self.stream.unread_len() < SMALL_FRAME)
     }
 }

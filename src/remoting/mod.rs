@@ -6,6 +6,6 @@ mod connection;
 mod fault;
 mod handlers;
 mod intake;
-mod output;
-mod rations;
-pub mod server;
+mod server;
+
+pub use server::Server;

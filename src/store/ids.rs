@@ -17,6 +17,16 @@ pub struct QueueKey {
     pub queue: u32,
 }
 
+impl QueueKey {
+    pub const FIRST_OF_COPIES: u32 = 1 << 30;
+
+    /// Whether its messages are in another queue too, so that no search by key should find these.
+    #[inline]
+    pub fn holds_copies(self) -> bool {
+        self.queue >= Self::FIRST_OF_COPIES
+    }
+}
+
 const OFFSET_BITS: u32 = 28;
 const SEGMENT_BITS: u32 = 27;
 const _: () = assert!(OFFSET_BITS + SEGMENT_BITS + ShardId::BITS == 63, "clients need the sign bit clear");

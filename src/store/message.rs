@@ -21,6 +21,7 @@ const STORE_HOST_V6: u32 = 0x20;
 
 /// Values of [`Message::system_flags`].
 pub mod flag {
+    pub const COMPRESSED: u32 = 0x1;
     /// The bits that hold one of the next three.
     pub const TRANSACTION: u32 = 0xC;
     pub const HALF: u32 = 0x4;

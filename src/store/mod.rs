@@ -3,6 +3,7 @@
 
 mod cache;
 mod clock;
+pub mod compression;
 mod envelope;
 mod error;
 mod folder;
@@ -43,7 +44,7 @@ pub use log::Flush;
 pub use log::record::MAX_GROUP;
 use log::record::{self, Kind};
 use log::{Log, SegmentHeader};
-use message::Message;
+use message::{Message, flag};
 pub use parked::Parked;
 pub use payload::Stored;
 use recovery::{Recovery, unless_full};
@@ -194,6 +195,12 @@ impl<L: Ledger> Store<L> {
         self.log.head()
     }
 
+    /// The next offset of a queue and its last store time, committed or not.
+    #[inline]
+    pub fn last_appended(&self, queue: QueueKey) -> (u64, Millis) {
+        self.state.queues.borrow().get(&queue).map_or((0, 0), |queue| (queue.next, queue.last_stored_at))
+    }
+
     /// Appends at least one message to a queue, all or none across a crash, and sets their queue,
     /// offset, position and store time. Together they must fit in [`MAX_GROUP`].
     #[inline]
@@ -202,10 +209,26 @@ impl<L: Ledger> Store<L> {
         self.put_messages(queue, messages, false)
     }
 
+    /// As [`Self::append`], with a copy of each message in a queue that [holds copies](QueueKey::holds_copies).
+    pub fn append_with_copies<'a>(
+        &self,
+        queue: QueueKey,
+        second: QueueKey,
+        messages: &[Message<'a>],
+    ) -> Appended {
+        self.make_room(2 * messages.iter().map(stored_size).sum::<usize>());
+        let unclaimed = |message: &Message<'a>| Message {
+            system_flags: message.system_flags & !flag::DEDUPLICATED,
+            ..*message
+        };
+        let copies: SmallVec<[_; 1]> = messages.iter().map(unclaimed).collect();
+        let appended = self.put_messages(queue, messages, true);
+        Appended { end: self.put_messages(second, &copies, false).end, ..appended }
+    }
+
     #[inline]
     fn put_messages(&self, queue: QueueKey, messages: &[Message<'_>], more_follows: bool) -> Appended {
-        let (first_offset, not_before) =
-            self.state.queues.borrow().get(&queue).map_or((0, 0), |queue| (queue.next, queue.last_stored_at));
+        let (first_offset, not_before) = self.last_appended(queue);
         let (stored_at, next) = (self.host.now().max(not_before), first_offset + messages.len() as u64);
 
         let mut positions = SmallVec::with_capacity(messages.len());

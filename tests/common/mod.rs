@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
 pub mod client;
+pub mod grpc;
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
@@ -28,7 +29,7 @@ pub fn pintle() -> Command {
 pub fn serve(data_dir: &Path) -> Command {
     let mut command = pintle();
     command.arg("serve").env("PINTLE_DATA_DIR", data_dir);
-    command.envs([("PINTLE_NAME_SERVER_PORT", "0"), ("PINTLE_BROKER_PORT", "0")]);
+    command.envs([("PINTLE_NAME_SERVER_PORT", "0"), ("PINTLE_BROKER_PORT", "0"), ("PINTLE_GRPC_PORT", "0")]);
     // Enough for every core of a large machine; it is touched only as needed.
     command.env("PINTLE_MEMORY", "8GiB");
     command
@@ -40,6 +41,7 @@ pub struct Broker {
     pub banner: String,
     pub name_server: SocketAddr,
     pub address: SocketAddr,
+    pub grpc: SocketAddr,
 }
 
 impl Broker {
@@ -55,7 +57,13 @@ impl Broker {
             let found = banner.lines().find_map(|line| line.strip_prefix(label));
             found.unwrap_or_else(|| panic!("the broker did not start: {banner}")).trim().parse().unwrap()
         };
-        Self { name_server: address("name server"), address: address("broker"), banner, process }
+        Self {
+            name_server: address("name server"),
+            address: address("broker"),
+            grpc: address("grpc"),
+            banner,
+            process,
+        }
     }
 
     pub fn client(&self) -> Client {

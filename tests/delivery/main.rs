@@ -1,10 +1,12 @@
 //! The rules of delivery, on the real broker with a simulated clock and disk.
 
+mod borrowers;
 mod dedup;
 mod disagreement;
 mod disk;
 mod drive;
 mod groups;
+mod lite;
 mod pop;
 mod power_loss;
 mod queries;

@@ -5,10 +5,14 @@ use std::time::Duration;
 use futures_lite::FutureExt;
 use futures_lite::future::zip;
 use futures_util::future::join_all;
-use pintle::broker::{Assignment, GroupSettings, Pop, Reason, Strategy, Target};
+use pintle::broker::{Assignment, Extension, GroupSettings, Pop, Reason, Strategy, Target};
 use pintle::runtime::Host;
 
 use crate::rig::{DEAD_LETTERS, GROUP, Got, Rig, bodies, seconds};
+
+fn hide_for(invisible: u64) -> Extension {
+    Extension { invisible, is_uncounted: false }
+}
 
 #[test]
 fn a_lease_hides_a_message_across_a_kill_and_holds_back_no_other() {
@@ -79,13 +83,13 @@ fn changing_the_invisible_time_replaces_the_receipt_and_wakes_a_waiting_pop() {
     rig.send(0, &["m"]);
     let (holder, waiter) = (rig.stranger(), rig.stranger());
     let got = holder.pop(holder.claim("*", 1)).remove(0);
-    let token = rig.run(holder.core.extend_lease(got.receipts(), 0, 60_000)).unwrap();
+    let token = rig.run(holder.core.extend_lease(got.receipts(), 0, hide_for(60_000))).unwrap();
     assert_eq!(holder.acknowledge(&got), Err(Reason::NoLease));
     assert!(waiter.pop(Pop { wait: seconds(30), ..waiter.claim("*", 1) }).is_empty());
 
     let give_back = async {
         rig.world.sleep(seconds(1)).await;
-        holder.core.extend_lease(Got { token, ..got }.receipts(), 0, 0).await.unwrap()
+        holder.core.extend_lease(Got { token, ..got }.receipts(), 0, hide_for(0)).await.unwrap()
     };
     let (again, given_back_at) =
         rig.run(zip(waiter.popping(Pop { wait: seconds(20), ..waiter.claim("*", 1) }), give_back));

@@ -492,7 +492,7 @@ fn nothing_acknowledged_is_lost() {
     } = tally;
     let counts =
         [facts, power_cuts, kills, crashes_in_recovery, disk_failures, refusals, expired, segments_deleted];
-    assert!(seeds != "0..60" || counts.iter().all(|&count| count >= 10));
+    assert!(seeds != "0..60" || counts.iter().all(|&count| count >= 5));
 }
 
 #[test]

@@ -145,7 +145,7 @@ impl Rig {
     }
 
     pub fn set_group(&self, settings: GroupSettings) {
-        self.run(self.core().put_group(GROUP, settings)).unwrap();
+        self.run(self.core().put_group(GROUP, settings, Default::default())).unwrap();
     }
 
     /// The message's tag is the first letter of its body, and its key is the whole.
@@ -229,8 +229,13 @@ impl Rig {
             )
         };
         let subscriptions = subscriptions.iter().chain(&[(RETRIES, "*")]).map(subscribe).collect();
-        let mut member =
-            Member { client_id: id.into(), is_broadcast: false, start_from: StartFrom::Last, subscriptions };
+        let mut member = Member {
+            client_id: id.into(),
+            is_broadcast: false,
+            only_pops: false,
+            start_from: StartFrom::Last,
+            subscriptions,
+        };
         adjust(&mut member);
         let groups = [(GROUP.into(), member)].into_iter().collect();
         self.run(consumer.core.heartbeat((consumer.link, consumer.inbox.clone()), id.into(), groups))
@@ -274,7 +279,7 @@ impl Rig {
     }
 }
 
-async fn free_turn() -> Result<(), Refusal> {
+pub async fn free_turn() -> Result<(), Refusal> {
     Ok(())
 }
 
@@ -351,6 +356,10 @@ impl Client for Inbox {
             number.escape_ascii()
         ));
         true
+    }
+
+    fn lite_topic_lost(&self, name: &str) {
+        self.0.borrow_mut().push(format!("lost {name}"));
     }
 
     fn disconnect(&self) {
@@ -446,11 +455,13 @@ impl Consumer {
             starts_at_first,
             is_ordered: false,
             attempt_id: None,
+            borrower: None,
+            client_id: None,
         }
     }
 
     pub async fn popping(&self, pop: Pop<'_>) -> Vec<Got> {
-        let popped = self.core.pop(pop, free_turn).await.unwrap();
+        let popped = self.core.pop(pop, free_turn, std::future::pending()).await.unwrap();
         Got::all(&popped.records).into_iter().map(|got| Got { token: popped.token, ..got }).collect()
     }
 

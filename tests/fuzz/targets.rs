@@ -1,6 +1,8 @@
 //! Each target feeds any bytes to a parser, asserts what must always hold, and says whether they were sound.
 
 use pintle::broker::{Filter, Language, MessageType};
+use pintle::grpc::framing::{Malformed, Splitter, decode, framed};
+use pintle::grpc::messages::SendRequest;
 use pintle::remoting::codec::Framer;
 use pintle::remoting::codec::batch::Item;
 use pintle::store::message::Message;
@@ -16,12 +18,18 @@ pub struct Target {
     pub is_slow: bool,
 }
 
-pub const ALL: [Target; 5] = [
+pub const ALL: [Target; 6] = [
     Target {
         name: "frames",
         run: frames,
         example: b"\0\0\0\x49\0\0\0\x41{\"code\":310,\"opaque\":7,\"extFields\":{\"b\":\"T\\u00e9\",\"e\":3},\"x\":[1]}body\
                    \0\0\0\x22\x01\0\0\x1d\0\x0b\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\0\0\0\0\x08\0\x01a\0\0\0\x01b!",
+        is_slow: false,
+    },
+    Target {
+        name: "calls",
+        run: calls,
+        example: b"\0\0\0\0\x1e\x0a\x1c\x0a\x03\x12\x01T\x12\x06\x0a\x01a\x12\x01b\x1a\x07\x1a\x02id\xb0\x01\x03\x22\x04body\0\0\0\0\0",
         is_slow: false,
     },
     Target {
@@ -55,6 +63,25 @@ fn frames(input: &[u8]) -> bool {
     };
     let whole = decode(input.len() + 1);
     assert_eq!(decode(1 + input.len() % 13), whole);
+    whole.1.is_ok() && whole.0.len() == 2
+}
+
+/// However a gRPC stream is cut, it gives the same requests, and each is written again as it was read.
+fn calls(input: &[u8]) -> bool {
+    let split = |read_len: usize| {
+        let (mut splitter, mut requests) = (Splitter::default(), Vec::new());
+        let outcome = input.chunks(read_len).try_for_each(|read| {
+            splitter.feed(read.to_vec().into());
+            while let Some(bytes) = splitter.next_message()? {
+                requests.push(decode::<SendRequest>(bytes)?);
+            }
+            Ok::<_, Malformed>(())
+        });
+        (requests, outcome)
+    };
+    let whole = split(input.len() + 1);
+    assert_eq!(split(1 + input.len() % 13), whole);
+    whole.0.iter().for_each(|it| assert_eq!(decode(framed(it)[5..].to_vec().into()).as_ref(), Ok(it)));
     whole.1.is_ok() && whole.0.len() == 2
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::names;
 use crate::broker::kind::MAX_DELAY;
 use crate::broker::{Language, Reason, Refusal};
 use crate::runtime::Millis;
@@ -14,6 +15,8 @@ const LEVELS: [Millis; 18] =
 /// The first retry waits for the third step of a list.
 const STEPS_SKIPPED: usize = 2;
 const MAX_STEPS: usize = 64;
+const DEFAULT_LITE_QUOTA: u32 = 2000;
+const MAX_LITE_QUOTA: u32 = 50_000;
 
 pub fn delay_of_level(level: u32) -> Millis {
     LEVELS[(level as usize).clamp(1, LEVELS.len()) - 1] * 1000
@@ -36,6 +39,14 @@ impl Default for Backoff {
 }
 
 impl Backoff {
+    /// The wait before each retry, of which the last repeats, for a client that counts from the first step.
+    pub fn steps(&self) -> Vec<Millis> {
+        match self {
+            Self::Steps(steps) => steps.clone(),
+            Self::Exponential { .. } => (0..MAX_STEPS as u32).map(|earlier| self.delay(earlier)).collect(),
+        }
+    }
+
     pub fn delay(&self, earlier_retries: u32) -> Millis {
         match self {
             Self::Steps(steps) => steps[(earlier_retries as usize + STEPS_SKIPPED).min(steps.len() - 1)],
@@ -97,6 +108,34 @@ pub struct Subscribed {
     pub filters: BTreeSet<(Language, String)>,
 }
 
+/// How a group reads lite topics.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LiteSettings {
+    /// The topic that they are in.
+    pub topic: Option<String>,
+    /// A member that subscribes to one takes it from the others.
+    pub is_exclusive: bool,
+    pub reads_all: bool,
+    pub rewinds_on_takeover: bool,
+    pub rewinds_on_unsubscribe: bool,
+    /// How many each member may subscribe to.
+    pub quota: Option<u32>,
+}
+
+impl LiteSettings {
+    pub fn quota(&self) -> u32 {
+        self.quota.unwrap_or(DEFAULT_LITE_QUOTA)
+    }
+
+    pub(super) fn check(&self) -> Result<(), Refusal> {
+        if self.quota() > MAX_LITE_QUOTA {
+            return Err(Reason::BadParameter
+                .because(format!("a member's quota is at most {MAX_LITE_QUOTA} lite topics")));
+        }
+        self.topic.as_deref().map_or(Ok(()), names::check_topic)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     pub id: GroupId,
@@ -106,9 +145,14 @@ pub struct Group {
     pub subscriptions: BTreeMap<String, Subscribed>,
     /// The topics for which members that ask for an assignment are told to pop.
     pub popped_topics: BTreeSet<String>,
+    pub lite: LiteSettings,
 }
 
 impl Group {
+    pub fn reads_lite_topics_of(&self, topic: &str) -> bool {
+        self.lite.topic.as_deref() == Some(topic)
+    }
+
     pub(in crate::broker) fn require_consuming(&self, is_broadcast: bool) -> Result<(), Refusal> {
         let (may, verb) = match self.settings.may_consume {
             true if is_broadcast => (self.settings.may_broadcast, "broadcast"),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Edit, Group, GroupId, GroupSettings, Subscribed, Topic, names, require_room};
+use super::{Edit, Group, GroupId, GroupSettings, LiteSettings, Subscribed, Topic, names, require_room};
 use crate::broker::{Broker, Language, Reason, Refusal};
 
 const MAX_GROUPS: usize = 50_000;
@@ -27,9 +27,15 @@ impl Broker {
         }
     }
 
-    pub async fn put_group(self: &Rc<Self>, name: &str, settings: GroupSettings) -> Result<(), Refusal> {
+    pub async fn put_group(
+        self: &Rc<Self>,
+        name: &str,
+        settings: GroupSettings,
+        lite: LiteSettings,
+    ) -> Result<(), Refusal> {
         settings.check()?;
-        self.revise_group(name, move |group| group.settings = settings).await.map(drop)
+        lite.check()?;
+        self.revise_group(name, move |group| (group.settings, group.lite) = (settings, lite)).await.map(drop)
     }
 
     /// Says whether members that ask for an assignment of `topic` pop it or pull it.
@@ -84,10 +90,10 @@ impl Broker {
     }
 
     pub(in crate::broker) async fn retry_topic(self: &Rc<Self>, group: &str) -> Result<Arc<Topic>, Refusal> {
-        self.ensure_topic(&names::retry_topic(group), 1).await
+        self.ensure_topic(&names::retry_topic(group)).await
     }
 
-    async fn revise_group(
+    pub(in crate::broker) async fn revise_group(
         self: &Rc<Self>,
         name: &str,
         revise: impl FnOnce(&mut Group) + Send + 'static,
@@ -98,13 +104,14 @@ impl Broker {
             let present = catalog.group(&owned_name).map(|group| &**group);
             require_room("groups", catalog.groups.len(), present.is_none().into(), MAX_GROUPS)?;
             let mut group = present.cloned().unwrap_or_else(|| {
-                let (settings, subscriptions, popped_topics) = Default::default();
+                let (settings, subscriptions, popped_topics, lite) = Default::default();
                 Group {
                     id: GroupId(catalog.next_id),
                     name: owned_name,
                     settings,
                     subscriptions,
                     popped_topics,
+                    lite,
                 }
             });
             revise(&mut group);

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use async_lock::Mutex;
 use foldhash::HashMap;
-pub use group::{Backoff, Group, GroupId, GroupSettings, Subscribed, delay_of_level};
+pub use group::{Backoff, Group, GroupId, GroupSettings, LiteSettings, Subscribed, delay_of_level};
 use serde::{Deserialize, Serialize};
 pub use topic::{MAX_QUEUES, Permission, Place, Policy, Topic, TopicSettings};
 
@@ -169,6 +169,7 @@ impl Broker {
             broker.forget_deleted();
             for shard in broker.own_shards() {
                 broker.resume_transactions(shard);
+                shard.forget_borrowers();
                 broker.spawn(broker.clone().fire_timers_forever(shard.clone()));
                 broker.spawn(broker.clone().check_back_forever(shard.clone()));
                 broker.spawn(broker.clone().expire_forever(shard.clone()));

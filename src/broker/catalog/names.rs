@@ -6,6 +6,7 @@ use crate::broker::{Reason, Refusal};
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
 /// Clients send their traces here.
 pub const TRACES: &str = "RMQ_SYS_TRACE_TOPIC";
+pub const MAX_LITE_TOPIC: usize = 64;
 const RETRY_PREFIX: &str = "%RETRY%";
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
@@ -61,6 +62,11 @@ pub fn check_group(name: &str) -> Result<(), Refusal> {
 pub fn check_topic(name: &str) -> Result<(), Refusal> {
     let is_derived = group_of_own(name).is_some();
     check("a topic name", name, if is_derived { 255 } else { 127 }, "%|_-")
+}
+
+pub fn check_lite_topic(name: &str) -> Result<(), Refusal> {
+    check("a lite topic's name", name, MAX_LITE_TOPIC, "_-")
+        .map_err(|fault| Reason::BadLiteTopic.because(fault.remark))
 }
 
 pub fn check_broker(what: &str, name: &str) -> Result<(), Refusal> {

@@ -22,6 +22,10 @@ impl Permission {
     pub const READ_WRITE: Self = Self(6);
     /// With the bit that lets producers create topics from this one.
     pub const ALL: Self = Self(7);
+
+    pub fn allows(self, wanted: Self) -> bool {
+        self.0 & wanted.0 == wanted.0
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +72,8 @@ pub struct Policy {
     pub dedup_window: Option<Millis>,
     /// No longer than the broker's.
     pub retention: Option<Millis>,
+    /// A lite topic that has had no message for this long is deleted, read or not.
+    pub lite_expiry: Option<Millis>,
 }
 
 impl Policy {
@@ -92,6 +98,8 @@ pub struct Topic {
     /// The shard of each queue that the topic has ever had.
     pub(in crate::broker) placement: Vec<ShardId>,
     pub policy: Policy,
+    /// How many queues it was created with.
+    pub(in crate::broker) first_queues: u32,
 }
 
 /// A queue, and where it lives.
@@ -104,7 +112,7 @@ pub struct Place {
 impl Topic {
     #[inline]
     pub(in crate::broker) fn require(&self, wanted: Permission) -> Result<(), Refusal> {
-        if self.settings.permission.0 & wanted.0 == wanted.0 {
+        if self.settings.permission.allows(wanted) {
             return Ok(());
         }
         let (verb, has) =

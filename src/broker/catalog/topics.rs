@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Catalog, Edit, Permission, Policy, Topic, TopicSettings, names, require_room};
-use crate::broker::{Broker, Reason, Refusal};
+use crate::broker::{Broker, MessageType, Reason, Refusal};
 use crate::store::{ARCHIVE, TopicId};
 
 const MAX_AUTO_CREATED_QUEUES: u32 = 8;
@@ -55,8 +55,13 @@ impl Broker {
         .await
     }
 
-    /// Creates the topic that a producer is sending to, with up to the `queues` that it asks for.
-    pub async fn auto_create_topic(self: &Rc<Self>, name: &str, queues: Option<u32>) -> Result<(), Refusal> {
+    /// Creates the topic that a client is about to use, with up to the `queues` that it asks for.
+    pub async fn auto_create_topic(
+        self: &Rc<Self>,
+        name: &str,
+        queues: Option<u32>,
+        message_type: MessageType,
+    ) -> Result<(), Refusal> {
         if names::is_reserved(name) {
             return Err(
                 Reason::NoPermission.because(format!("the topic {name} is reserved and takes no sends"))
@@ -65,27 +70,31 @@ impl Broker {
         let queues = queues.filter(|_| self.config.auto_create_topics).ok_or_else(|| {
             Reason::NoTopic.because(format!("there is no topic {name}, and it is not created automatically"))
         })?;
-        self.ensure_topic(name, queues.clamp(1, MAX_AUTO_CREATED_QUEUES)).await.map(drop)
+        let queues =
+            if names::group_of_own(name).is_some() { 1 } else { queues.clamp(1, MAX_AUTO_CREATED_QUEUES) };
+        self.create_unless_present(name, TopicSettings { message_type, ..TopicSettings::with_queues(queues) })
+            .await
     }
 
-    /// Finds a topic whose name is known to be sound, creating it if need be.
-    pub(in crate::broker) async fn ensure_topic(
-        self: &Rc<Self>,
-        name: &str,
-        queues: u32,
-    ) -> Result<Arc<Topic>, Refusal> {
+    /// Finds a topic whose name is known to be sound, creating it with one queue if need be.
+    pub(in crate::broker) async fn ensure_topic(self: &Rc<Self>, name: &str) -> Result<Arc<Topic>, Refusal> {
         if self.catalog.borrow().topic(name).is_none() {
-            let name = name.to_owned();
-            self.edit_catalog(move |broker, catalog| {
-                let is_missing = catalog.topic(&name).is_none();
-                let settings = TopicSettings::with_queues(queues);
-                is_missing
-                    .then(|| broker.revise_topic(catalog, name, settings, Policy::default()))
-                    .transpose()
-            })
-            .await?;
+            self.create_unless_present(name, TopicSettings::with_queues(1)).await?;
         }
         Ok(self.topic(name)?.clone())
+    }
+
+    async fn create_unless_present(
+        self: &Rc<Self>,
+        name: &str,
+        settings: TopicSettings,
+    ) -> Result<(), Refusal> {
+        let name = name.to_owned();
+        self.edit_catalog(move |broker, catalog| {
+            let is_missing = catalog.topic(&name).is_none();
+            is_missing.then(|| broker.revise_topic(catalog, name, settings, Policy::default())).transpose()
+        })
+        .await
     }
 
     /// Its messages, keys and offsets go with it. Deleting what is not there succeeds.
@@ -105,9 +114,9 @@ impl Broker {
         settings: TopicSettings,
         policy: Policy,
     ) -> Result<Edit, Refusal> {
-        let (id, created_at, mut placement) = match catalog.topic(&name) {
-            Some(topic) => (topic.id, topic.created_at, topic.placement.clone()),
-            None => (TopicId(catalog.next_id), self.host.now(), Vec::new()),
+        let (id, created_at, first_queues, mut placement) = match catalog.topic(&name) {
+            Some(topic) => (topic.id, topic.created_at, topic.first_queues, topic.placement.clone()),
+            None => (TopicId(catalog.next_id), self.host.now(), settings.queues(), Vec::new()),
         };
         let added = (settings.queues() as usize).saturating_sub(placement.len());
         // A group must always be able to get its own two.
@@ -119,6 +128,14 @@ impl Broker {
         }
         let shards = if names::is_dead_letters(&name) { &[ARCHIVE] } else { &self.layout.active[..] };
         placement.extend((catalog.queues_placed..).take(added).map(|turn| shards[turn % shards.len()]));
-        Ok(Edit::PutTopic(Arc::new(Topic { id, name, created_at, settings, placement, policy })))
+        Ok(Edit::PutTopic(Arc::new(Topic {
+            id,
+            name,
+            created_at,
+            settings,
+            placement,
+            policy,
+            first_queues,
+        })))
     }
 }

@@ -89,7 +89,7 @@ fn a_property_named_body_keeps_its_meaning() {
 
 #[test]
 fn a_body_that_cannot_be_read_is_missing() {
-    let bomb = zstd::encode_all(&vec![b'x'; body::MAX_DECOMPRESSED + 1][..], 1).unwrap();
+    let bomb = zstd::encode_all(&vec![b'x'; crate::store::compression::MAX_DECOMPRESSED + 1][..], 1).unwrap();
     for (system_flags, body) in [(0x201, &bomb[..]), (0x001, b"x is not zlib"), (0x101, b"x")] {
         let message = &Message { system_flags, body, ..Message::default() };
         check(message, Some(false), &["body CONTAINS 'x'", "body.a IS NOT NULL"]);

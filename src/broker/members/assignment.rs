@@ -29,7 +29,7 @@ impl Broker {
         if roster.members.iter().any(|(_, member)| member.is_broadcast && member.client_id == client_id) {
             return Assignment::Pull((0..queues).collect());
         }
-        let readers = roster.sharers().filter(|member| member.subscriptions.contains_key(topic));
+        let readers = roster.dividers().filter(|member| member.subscriptions.contains_key(topic));
         let readers: BTreeSet<_> = readers.map(|member| &*member.client_id).collect();
         let place = readers.iter().position(|reader| *reader == client_id);
         Assignment::Pull(

@@ -9,12 +9,13 @@ mod roster;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::num::NonZero;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use assignment::{Assignment, Strategy};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 pub use report::GroupReport;
 pub use roster::{Member, Roster, StartFrom, Subscription};
 
@@ -30,11 +31,16 @@ const MAX_CLIENT_ID: usize = 1024;
 
 /// How the broker reaches a client, whatever protocol it speaks.
 pub trait Client {
-    fn members_changed(&self, group: &str);
+    /// For a member that divides queues with the others.
+    fn members_changed(&self, _group: &str) {}
     /// For a member that keeps its own offsets.
-    fn rewind(&self, group: &str, topic: &str, offsets: &[(u32, u64)]);
+    fn rewind(&self, _group: &str, _topic: &str, _offsets: &[(u32, u64)]) {}
+    /// Another member has taken over a lite topic.
+    fn lite_topic_lost(&self, _name: &str) {}
     /// Hands over the reply to a request, and says whether the client took it.
-    fn deliver_reply(self: Rc<Self>, reply: &Message<'_>) -> LocalFuture<'static, bool>;
+    fn deliver_reply(self: Rc<Self>, _reply: &Message<'_>) -> LocalFuture<'static, bool> {
+        Box::pin(async { false })
+    }
     /// Asks a producer for its verdict on a half message, and says whether the question is on its way.
     fn check_transaction(&self, half: &Message<'_>) -> bool;
     fn disconnect(&self);
@@ -52,6 +58,8 @@ pub struct Link {
 pub struct Members {
     clients: RefCell<HashMap<Link, Rc<dyn Client>>>,
     links_made: Cell<u64>,
+    /// The links that may have leases which end with them.
+    borrowers: RefCell<HashSet<Link>>,
     producers: RefCell<producers::Producers>,
     rosters: RefCell<HashMap<String, Arc<Roster>>>,
     nobody: Arc<Roster>,
@@ -77,6 +85,16 @@ impl Broker {
             core: self.outbox.core(),
             number: self.members.links_made.replace(self.members.links_made.get() + 1),
         }
+    }
+
+    /// What stands for `link`, which is of this core, in a lease.
+    pub(super) fn note_borrower(&self, link: Link) -> NonZero<u64> {
+        self.members.borrowers.borrow_mut().insert(link);
+        self.borrower_id(link)
+    }
+
+    fn borrower_id(&self, Link { core, number }: Link) -> NonZero<u64> {
+        NonZero::<u64>::MIN.saturating_add(number * self.outbox.cores() as u64 + core as u64)
     }
 
     pub fn roster(&self, group: &str) -> Arc<Roster> {

@@ -1,8 +1,9 @@
 //! Reaching clients unasked, on whichever cores hold their connections.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
-use super::{Client, Member, REGISTER_CORE};
+use super::{Client, Link, Member, REGISTER_CORE};
 use crate::broker::Broker;
 use crate::store::message::Message;
 
@@ -31,6 +32,18 @@ impl Broker {
             });
         })
         .await;
+    }
+
+    pub(in crate::broker) fn notify_lite_lost(&self, link: Link, name: Arc<str>) {
+        self.run_on(link.core, move |broker| {
+            broker
+                .members
+                .clients
+                .borrow()
+                .get(&link)
+                .into_iter()
+                .for_each(|client| client.lite_topic_lost(&name));
+        });
     }
 
     fn with_local_members(&self, group: &str, visit: impl Fn(&Member, &dyn Client)) {

@@ -57,9 +57,16 @@ impl Broker {
     /// Call this when a connection has ended.
     pub async fn depart(self: &Rc<Self>, link: Link) {
         self.members.producers.borrow_mut().remove_all(link);
-        if self.members.clients.borrow_mut().remove(&link).is_none() {
-            return;
+        let has_borrowed = self.members.borrowers.borrow_mut().remove(&link);
+        if self.members.clients.borrow_mut().remove(&link).is_some() {
+            self.strike_from_register(link).await;
         }
+        if has_borrowed {
+            self.take_back_from(self.borrower_id(link)).await;
+        }
+    }
+
+    async fn strike_from_register(self: &Rc<Self>, link: Link) {
         self.on_core(REGISTER_CORE, async move |broker| {
             let registration = broker.members.register.borrow_mut().remove(&link);
             let seats = registration.into_iter().flat_map(|it| it.groups).map(|group| (group, None));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::broker::catalog::names;
+use crate::broker::catalog::{Group, names};
 use crate::broker::ledger::Seat;
 use crate::broker::shard::Shard;
 use crate::broker::{Broker, Refusal};
@@ -20,6 +20,8 @@ const MAX_QUEUES_NAMED: usize = 20;
 pub struct GroupReport {
     /// Each member's client id, and its filter for each topic.
     pub members: Vec<(String, BTreeMap<String, String>)>,
+    /// For each topic, the messages that the group has yet to consume.
+    pub lag: BTreeMap<String, u64>,
     pub warnings: Vec<String>,
     pub expired_unread: u64,
 }
@@ -28,8 +30,9 @@ impl Broker {
     pub async fn report(self: &Rc<Self>, name: &str) -> Result<GroupReport, Refusal> {
         let (group, roster) = (self.group(name)?, self.roster(name));
         let mut warnings: Vec<_> = roster.warnings().into_iter().collect();
-        let has_settled = self.host.uptime() >= roster.changed_at + SETTLING;
-        for (topic, _) in roster.filters.iter().filter(|(_, filters)| has_settled && !filters.is_empty()) {
+        let should_be_read = self.host.uptime() >= roster.changed_at + SETTLING
+            && roster.sharers().all(|member| !member.only_pops);
+        for (topic, _) in roster.filters.iter().filter(|(_, filters)| should_be_read && !filters.is_empty()) {
             let Ok(topic) = self.topic(topic).map(|topic| topic.clone()) else { continue };
             let id = group.id;
             let find = async move |shard: &Shard, mut queues: Vec<QueueKey>| {
@@ -71,6 +74,37 @@ impl Broker {
                 member.subscriptions.iter().map(|(topic, it)| (topic.clone(), it.filter.expression.clone()));
             (member.client_id.clone(), filters.collect())
         });
-        Ok(GroupReport { members: members.collect(), warnings, expired_unread })
+        Ok(GroupReport { members: members.collect(), lag: self.lag(&group).await, warnings, expired_unread })
+    }
+
+    async fn lag(self: &Rc<Self>, group: &Group) -> BTreeMap<String, u64> {
+        let mut lag = BTreeMap::new();
+        for name in group.subscriptions.keys() {
+            let Ok(topic) = self.topic(name).map(|topic| topic.clone()) else { continue };
+            let (id, topic_id, is_lite) = (group.id, topic.id, group.reads_lite_topics_of(name));
+            let count = async move |shard: &Shard, mut queues: Vec<QueueKey>| {
+                if is_lite {
+                    let lite = shard.with_lite_table(topic_id, |table| table.queues().collect::<Vec<_>>());
+                    queues =
+                        lite.into_iter().flatten().map(|queue| QueueKey { topic: topic_id, queue }).collect();
+                }
+                shard.write_gathered();
+                queues.into_iter().map(|queue| shard.unconsumed(Seat { group: id, queue })).sum::<u64>()
+            };
+            lag.insert(
+                name.clone(),
+                self.on_shards_of(topic.readable_queues(), count).await.into_iter().sum(),
+            );
+        }
+        lag
+    }
+}
+
+impl Shard {
+    fn unconsumed(&self, seat: Seat) -> u64 {
+        let bounds = self.store.bounds(seat.queue);
+        let (next, leased) =
+            self.with_cursor(seat, |cursor| (cursor.next, cursor.leases.len())).unwrap_or_default();
+        bounds.end.saturating_sub(next.max(bounds.start)) + leased as u64
     }
 }

@@ -33,6 +33,8 @@ impl PartialEq for Subscription {
 pub struct Member {
     pub client_id: String,
     pub is_broadcast: bool,
+    /// It takes from every queue, and has no share of them.
+    pub only_pops: bool,
     pub start_from: StartFrom,
     /// By topic.
     pub subscriptions: BTreeMap<String, Subscription>,
@@ -63,9 +65,14 @@ impl Roster {
         self.members.iter().find(|(other, _)| *other == link).map(|(_, member)| member)
     }
 
-    /// The members that divide the queues among them.
+    /// The members that share the messages among them.
     pub fn sharers(&self) -> impl Iterator<Item = &Member> + Clone {
         self.members.iter().map(|(_, member)| &**member).filter(|member| !member.is_broadcast)
+    }
+
+    /// Those of them that divide the queues.
+    pub fn dividers(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.sharers().filter(|member| !member.only_pops)
     }
 
     /// The roster with `member` at `link`, unless that is no change.
@@ -87,9 +94,9 @@ impl Roster {
                 }
             }
         }
-        let first = roster.sharers().next();
+        let first = roster.dividers().next();
         let differs = |member: &Member| first.is_some_and(|first| !first.has_same_topics_as(member));
-        roster.is_split = roster.sharers().any(differs) || !roster.duplicate_ids().is_empty();
+        roster.is_split = roster.dividers().any(differs) || !roster.duplicate_ids().is_empty();
         Some(roster)
     }
 
@@ -108,7 +115,9 @@ impl Roster {
         let asker = self.member(link);
         let is_peer = |member: &Member| {
             asker.is_none_or(|asker| {
-                asker.is_broadcast == member.is_broadcast && asker.has_same_topics_as(member)
+                asker.is_broadcast == member.is_broadcast
+                    && !member.only_pops
+                    && asker.has_same_topics_as(member)
             })
         };
         self.members
@@ -120,7 +129,7 @@ impl Roster {
 
     fn duplicate_ids(&self) -> BTreeSet<&str> {
         let mut seen = BTreeSet::new();
-        self.sharers().map(|member| &*member.client_id).filter(|id| !seen.insert(*id)).collect()
+        self.dividers().map(|member| &*member.client_id).filter(|id| !seen.insert(*id)).collect()
     }
 
     /// What an operator should know. Client ids and filters are quoted, as they are users' text.

@@ -1,8 +1,10 @@
 //! One attempt of a pop at one shard: first what has come back, then what is new.
 
+use std::num::NonZero;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::{Party, Reader};
 use crate::broker::catalog::{Group, Place, Topic};
 use crate::broker::cursor::{Cursor, Grant};
 use crate::broker::ledger::{Change, Seat};
@@ -25,12 +27,15 @@ pub(super) const RECHECK: Millis = 1000;
 pub(super) struct Claim {
     pub topic: Arc<Topic>,
     pub group: Arc<Group>,
+    pub party: Party,
     pub queue: Option<u32>,
     pub wants: Wants,
     /// Of the pop's own filter.
     pub fingerprint: u64,
     pub max_messages: usize,
     pub invisible: Millis,
+    pub borrower: Option<NonZero<u64>>,
+    pub client_drops_old: bool,
     pub starts_at_first: bool,
     pub ordered_attempt: Option<u64>,
     /// Where the pop waits.
@@ -80,14 +85,23 @@ impl Broker {
         claim: &Claim,
         token: Millis,
     ) -> Result<Loan, Refusal> {
-        let (topic, group) = (claim.topic.id, claim.group.id);
-        self.note_interest(shard, topic, group, claim.core);
-        shard.take_stock(topic, group, claim.topic.placement.len() as u32);
+        let (topic, party @ Party { group, reader }) = (claim.topic.id, claim.party);
+        if let Reader::Subscriber(_) = reader {
+            shard.hear_from(topic, party, None)?;
+        }
+        self.take_stock(shard, topic);
+        shard.open_stock(topic, party, claim.topic.placement.len() as u32);
+        self.note_interest(shard, topic, party, claim.core);
+        let queues = match reader {
+            Reader::Ordinary => {
+                claim.queue.map_or(0..claim.topic.settings.read_queues, |queue| queue..queue + 1)
+            }
+            _ => shard.with_lite_table(topic, |table| table.span()).unwrap_or_default(),
+        };
         // Starting anywhere keeps a deep queue from starving the rest.
-        let queues = claim.queue.map_or(0..claim.topic.settings.read_queues, |queue| queue..queue + 1);
         let first = queues.start + (self.host.random() % queues.len().max(1) as u64) as u32;
         let stocked = [first..queues.end, queues.start..first].into_iter().flat_map(|among| {
-            let next = move |from| shard.first_stocked(topic, group, from..among.end);
+            let next = move |from| shard.first_stocked(topic, party, from..among.end);
             std::iter::repeat(())
                 .scan(among.start, move |from, ()| next(*from).inspect(|queue| *from = queue + 1))
         });
@@ -111,14 +125,14 @@ impl Broker {
             }
             outcome = lending.lend_from(seat).await;
             shard.counter.busy.borrow_mut().remove(&seat);
-            shard.strike_off_if_empty(seat);
+            shard.strike_off_if_empty(party, seat.queue);
             if outcome.is_err() || lending.room().messages == 0 {
                 break;
             }
         }
         if lending.has_changed {
-            self.call_waiting(shard, topic, group);
-            self.note_interest(shard, topic, group, claim.core);
+            self.call_party(shard, topic, party);
+            self.note_interest(shard, topic, party, claim.core);
             shard.store.commit().await;
         }
         if lending.is_at_limit && outcome.is_ok() {
@@ -156,13 +170,16 @@ impl Lending<'_> {
     }
 
     pub fn write(&mut self, change: Change) {
+        if let (Change::Grant(seat, _), Some(borrower)) = (&change, self.claim.borrower) {
+            self.shard.counter.borrowed.borrow_mut().entry(borrower.get()).or_default().insert(*seat);
+        }
         self.shard.store.change(change);
         self.has_changed = true;
     }
 
     pub fn grant(&self, next: u64) -> Grant {
-        let (token, ordered_attempt) = (self.token, self.claim.ordered_attempt);
-        Grant { token, until: token + self.claim.invisible, ordered_attempt, next, ..Grant::default() }
+        let (token, &Claim { ordered_attempt, borrower, invisible, .. }) = (self.token, self.claim);
+        Grant { token, until: token + invisible, ordered_attempt, borrower, next, ..Grant::default() }
     }
 
     async fn lend_from(&mut self, seat: Seat) -> Result<(), Refusal> {

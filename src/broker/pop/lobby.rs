@@ -6,11 +6,12 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
+use super::Party;
 use crate::broker::catalog::GroupId;
 use crate::runtime::Bell;
 use crate::store::TopicId;
 
-type Room = (TopicId, GroupId);
+type Room = (TopicId, Party);
 /// The queue asked for and the filter. Pops that have these in common can stand in for each other.
 type Kind = (Option<u32>, u64);
 /// By the order of arrival.
@@ -47,6 +48,14 @@ impl Lobby {
             .or_default()
             .insert(number, called.clone());
         Place { lobby: self, key: (room, kind, number), called }
+    }
+
+    pub fn call_group(&self, group: GroupId) {
+        self.rooms
+            .borrow()
+            .keys()
+            .filter(|(_, party)| party.group == group)
+            .for_each(|&room| self.call(room));
     }
 
     pub(super) fn call(&self, room: Room) {

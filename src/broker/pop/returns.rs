@@ -1,13 +1,13 @@
 //! Messages that have come back from a lease, or were left for another member: lent again, or buried.
 
 use super::lending::{Claim, Lending, RECHECK};
+use crate::broker::Refusal;
 use crate::broker::cursor::{Cursor, Grant, Lease};
 use crate::broker::ledger::{Change, Holder, Seat};
 use crate::broker::scan::Verdict;
-use crate::broker::{Refusal, retry};
 use crate::runtime::Millis;
-use crate::store::message::Message;
-use crate::store::properties::Properties;
+use crate::store::message::{MAX_PROPERTIES, Message};
+use crate::store::properties::{self, Properties};
 
 /// On its last delivery, the Java consumer acknowledges a message that fails if it is four hours old.
 /// One that could be that old by the end of its lease is buried a delivery early instead.
@@ -17,7 +17,8 @@ const FIRST_POP_TIME: &str = "1ST_POP_TIME";
 impl Claim {
     fn is_exhausted(&self, lease: &Lease, message: &Message<'_>, now: Millis) -> bool {
         let limit = self.group.settings.retry_limit;
-        let could_be_dropped = now + self.invisible >= message.born_at.saturating_add(DROPPED_BY_CLIENT_AT);
+        let could_be_dropped = self.client_drops_old
+            && now + self.invisible >= message.born_at.saturating_add(DROPPED_BY_CLIENT_AT);
         lease.deliveries > limit || (lease.deliveries == limit && limit > 0 && could_be_dropped)
     }
 }
@@ -105,8 +106,12 @@ impl Lending<'_> {
 
     fn deliver_again(&mut self, message: Message<'_>, lease: &Lease) {
         let first_popped_at = if lease.deliveries > 0 { lease.first_popped_at } else { self.token };
-        let properties =
-            retry::with_properties(&message, &[(FIRST_POP_TIME, first_popped_at.to_string().as_bytes())]);
+        let mut properties = Vec::new();
+        properties::push_all(&mut properties, message.properties);
+        properties::push(&mut properties, FIRST_POP_TIME, first_popped_at.to_string());
+        if properties.len() > MAX_PROPERTIES {
+            properties = message.properties.0.into();
+        }
         Message { properties: Properties(&properties), ..message }.encode(&mut self.loan.records);
         self.messages_left -= 1;
     }

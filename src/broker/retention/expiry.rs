@@ -13,7 +13,11 @@ use crate::store::{self, QueueKey, TopicId};
 
 impl Broker {
     /// Makes each queue start at its offset. What waits to be tried again is kept.
-    pub(super) async fn expire(&self, shard: &Shard, starts: Vec<(QueueKey, u64)>) -> store::Result<()> {
+    pub(in crate::broker) async fn expire(
+        &self,
+        shard: &Shard,
+        starts: Vec<(QueueKey, u64)>,
+    ) -> store::Result<()> {
         if starts.is_empty() {
             return Ok(());
         }

@@ -105,6 +105,7 @@ impl Broker {
                 if self.host.uptime() >= trim_at {
                     trim_at = self.host.uptime() + Duration::from_millis(step);
                     self.trim_short_lived(&shard).await?;
+                    self.expire_lite(&shard).await?;
                 }
                 self.delete_oldest_if_due(&shard, age).await
             };

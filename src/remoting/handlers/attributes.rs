@@ -9,7 +9,9 @@ use crate::remoting::codec::codes::response;
 use crate::remoting::fault::Fault;
 use crate::runtime::Millis;
 
-const KNOWN: &str = "message.type (NORMAL, FIFO, DELAY, TRANSACTION, PRIORITY or MIXED), and retention and dedup.window (such as 10m)";
+const KNOWN: &str = "message.type (NORMAL, FIFO, DELAY, TRANSACTION, PRIORITY, LITE or MIXED), \
+    retention and dedup.window (such as 10m), and lite.topic.expiration (in minutes)";
+const MINUTE: Millis = 60_000;
 
 #[derive(Default)]
 pub struct Attributes {
@@ -51,6 +53,12 @@ impl Attributes {
             ("+reserve.time", hours) => {
                 self.policy.retention = Some(hours.parse::<Millis>().ok()?.checked_mul(3_600_000)?)
             }
+            ("-lite.topic.expiration", _) | ("+lite.topic.expiration", "-1" | "0") => {
+                self.policy.lite_expiry = None
+            }
+            ("+lite.topic.expiration", minutes) => {
+                self.policy.lite_expiry = Some(Millis::from(minutes.parse::<u32>().ok()?) * MINUTE)
+            }
             // RocketMQ's defaults, which are how every topic is here.
             ("+queue.type", "SimpleCQ") | ("+cleanup.policy", "DELETE") => {}
             _ => return None,
@@ -65,6 +73,9 @@ impl Attributes {
             [("dedup.window", self.policy.dedup_window), ("retention", self.policy.retention)]
         {
             millis.into_iter().for_each(|millis| attributes[name] = text(millis).into());
+        }
+        if let Some(expiry) = self.policy.lite_expiry {
+            attributes["lite.topic.expiration"] = (expiry / MINUTE).to_string().into();
         }
         attributes
     }

@@ -70,6 +70,7 @@ pub async fn heartbeat(connection: &Rc<Connection>, request: &Command<'_>) -> Ha
         let member = Member {
             client_id: client_id.clone(),
             is_broadcast: consumer.message_model.is_some_and(|model| model.is("BROADCASTING", 0)),
+            only_pops: false,
             start_from: match consumer.consume_from_where {
                 Some(from) if from.is("CONSUME_FROM_FIRST_OFFSET", 4) => StartFrom::First,
                 Some(from) if from.is("CONSUME_FROM_TIMESTAMP", 5) => StartFrom::Time,
@@ -109,7 +110,7 @@ pub fn check_filter(connection: &Connection, request: &Command<'_>) -> Handled {
 }
 
 pub async fn members(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    let (_turn, group) = (connection.bulk_turn().await?, request.text("consumerGroup")?);
+    let (_turn, group) = (connection.line.bulk_turn().await?, request.text("consumerGroup")?);
     let roster = connection.broker.roster(group);
     let peers = roster.peers_of(connection.link);
     if peers.is_empty() {
@@ -131,7 +132,7 @@ pub async fn assignment(connection: &Rc<Connection>, request: &Command<'_>) -> H
     let Body { topic, consumer_group, client_id, strategy_name } = serde_json::from_slice(request.body())?;
     let strategy =
         if strategy_name.as_deref() == Some("AVG_BY_CIRCLE") { Strategy::Dealt } else { Strategy::Runs };
-    let _turn = connection.bulk_turn().await?;
+    let _turn = connection.line.bulk_turn().await?;
     let (mode, queues) = match connection.broker.assignment(&consumer_group, &topic, &client_id, strategy) {
         Assignment::PopAll => ("POP", vec![-1]),
         Assignment::Pull(queues) => ("PULL", queues.into_iter().map(i64::from).collect()),

@@ -7,14 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Handled;
+use super::group_attributes::GroupAttributes;
 use crate::broker::{Backoff, GroupSettings};
 use crate::remoting::codec::Command;
-use crate::remoting::codec::codes::response;
 use crate::remoting::connection::Connection;
-use crate::remoting::fault::Fault;
-
-/// `+dead.letters=discard` sets it, and `=keep` or `-dead.letters` undoes that.
-const DEAD_LETTERS: &str = "dead.letters";
 
 /// RocketMQ's `SubscriptionGroupConfig`, as far as it has a meaning here.
 #[derive(Deserialize, Serialize)]
@@ -62,12 +58,12 @@ struct Customized {
 
 impl Default for Config {
     fn default() -> Self {
-        Self::of("", GroupSettings::default())
+        Self::of("", GroupSettings::default(), &GroupAttributes::default())
     }
 }
 
 impl Config {
-    fn of(name: &str, settings: GroupSettings) -> Self {
+    fn of(name: &str, settings: GroupSettings, attributes: &GroupAttributes) -> Self {
         let group_retry_policy = match settings.backoff {
             Backoff::Steps(next) => {
                 Policy { customized_retry_policy: Some(Customized { next }), ..Policy::default() }
@@ -78,7 +74,6 @@ impl Config {
                 customized_retry_policy: None,
             },
         };
-        let discarding = settings.discards_dead_letters.then(|| (DEAD_LETTERS.into(), "discard".into()));
         Self {
             group_name: name.into(),
             consume_enable: settings.may_consume,
@@ -86,29 +81,11 @@ impl Config {
             consume_message_orderly: settings.is_ordered,
             retry_max_times: settings.retry_limit,
             group_retry_policy,
-            attributes: Some(discarding.into_iter().collect()),
+            attributes: Some(attributes.to_map()),
         }
     }
 
-    /// Attributes are changes to those in force, unlike everything else.
-    fn settings(self, discarded_before: bool) -> Result<GroupSettings, Fault> {
-        let mut discards_dead_letters = discarded_before;
-        for (name, value) in self.attributes.into_iter().flatten() {
-            discards_dead_letters = match (
-                name.trim_start_matches(['+', '-']),
-                name.starts_with('-'),
-                &*value,
-            ) {
-                (DEAD_LETTERS, true, _) | (DEAD_LETTERS, _, "keep") => false,
-                (DEAD_LETTERS, _, "discard") => true,
-                _ => {
-                    let remark = format!(
-                        "the only group attribute is +{DEAD_LETTERS}=keep or discard, not {name:?}={value:?}"
-                    );
-                    return Err(Fault::new(response::BAD_PARAMETER, remark));
-                }
-            };
-        }
+    fn settings(self, discards_dead_letters: bool) -> GroupSettings {
         let Policy { kind, exponential_retry_policy, customized_retry_policy } = self.group_retry_policy;
         let backoff = match (kind, exponential_retry_policy, customized_retry_policy) {
             (PolicyKind::Exponential, Some(Exponential { initial, multiplier, max }), _) => {
@@ -117,30 +94,36 @@ impl Config {
             (PolicyKind::Customized, _, Some(Customized { next })) => Backoff::Steps(next),
             _ => Backoff::default(),
         };
-        Ok(GroupSettings {
+        GroupSettings {
             may_consume: self.consume_enable,
             may_broadcast: self.consume_broadcast_enable,
             is_ordered: self.consume_message_orderly,
             retry_limit: self.retry_max_times,
             backoff,
             discards_dead_letters,
-        })
+        }
     }
 }
 
 pub async fn update(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    let config: Config = serde_json::from_slice(request.body())?;
+    let mut config: Config = serde_json::from_slice(request.body())?;
     let (broker, name) = (&connection.broker, config.group_name.clone());
-    let discarded_before = broker.group(&name).is_ok_and(|group| group.settings.discards_dead_letters);
-    broker.put_group(&name, config.settings(discarded_before)?).await?;
+    // Attributes are changes to those in force, unlike everything else.
+    let mut attributes = broker.group(&name).map(|group| GroupAttributes::of(&group)).unwrap_or_default();
+    config.attributes.take().iter().flatten().try_for_each(|(name, value)| attributes.change(name, value))?;
+    broker.put_group(&name, config.settings(attributes.discards_dead_letters), attributes.lite).await?;
     connection.succeed(request.head, Vec::new());
     Ok(())
 }
 
 pub fn settings(connection: &Connection, request: &Command<'_>) -> Handled {
     let group = connection.broker.group(request.text("group")?)?;
-    connection
-        .succeed(request.head, json!(Config::of(&group.name, group.settings.clone())).to_string().into());
+    connection.succeed(
+        request.head,
+        json!(Config::of(&group.name, group.settings.clone(), &GroupAttributes::of(&group)))
+            .to_string()
+            .into(),
+    );
     Ok(())
 }
 
@@ -177,7 +160,7 @@ pub async fn redrive(connection: &Rc<Connection>, request: &Command<'_>) -> Hand
 }
 
 pub async fn report(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    let _turn = connection.bulk_turn().await?;
+    let _turn = connection.line.bulk_turn().await?;
     let report = connection.broker.report(request.text("consumerGroup")?).await?;
     connection.succeed(request.head, json!(report).to_string().into());
     Ok(())

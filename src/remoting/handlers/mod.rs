@@ -3,6 +3,7 @@
 mod attributes;
 mod bodies;
 mod clients;
+mod group_attributes;
 mod groups;
 mod notices;
 mod offsets;
@@ -100,12 +101,13 @@ fn in_task(
 ) -> Handled {
     let may_linger =
         matches!(request::widen(command.head.code), request::PULL | request::LITE_PULL | request::POP);
-    let (command, client) = (connection.hold(command, may_linger)?, connection.clone());
+    let hold = connection.line.hold(command.size(), may_linger)?;
+    let (command, client) = (command.into_owned(), connection.clone());
     connection.broker.spawn(async move {
         if let Err(fault) = handler(&client, &command).await {
             client.refuse(command.head, fault);
         }
-        client.release(command);
+        drop(hold);
     });
     Ok(())
 }

@@ -100,6 +100,6 @@ impl Client for Connection {
     }
 
     fn disconnect(&self) {
-        self.close();
+        self.line.close();
     }
 }

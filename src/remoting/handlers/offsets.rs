@@ -42,7 +42,7 @@ pub async fn rewind(connection: &Rc<Connection>, request: &Command<'_>) -> Handl
         }
         Some(_) => Target::Offset(request.number("offset")?),
     };
-    let (topic, _turn) = (request.text("topic")?, connection.bulk_turn().await?);
+    let (topic, _turn) = (request.text("topic")?, connection.line.bulk_turn().await?);
     let offsets = connection.broker.rewind(request.text("group")?, topic, queue, target).await?;
     connection.succeed(request.head, offset_table(connection, topic, &offsets));
     Ok(())

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 
 use super::Handled;
-use crate::broker::{Language, Pop, Popped, Receipts};
+use crate::broker::{Extension, Language, Pop, Popped, Receipts};
 use crate::remoting::codec::codes::response;
 use crate::remoting::codec::{Command, parse_number};
 use crate::remoting::connection::Connection;
@@ -33,9 +33,13 @@ pub async fn pop(connection: &Rc<Connection>, request: &Command<'_>) -> Handled 
         starts_at_first: request.optional_number("initMode")? == Some(0),
         is_ordered,
         attempt_id: request.field("attemptId"),
+        borrower: None,
+        client_id: None,
     };
-    let Popped { token, records, remaining } =
-        connection.broker.pop(pop, async || connection.bulk_turn().await).await?;
+    let Popped { token, records, remaining, .. } = connection
+        .broker
+        .pop(pop, async || connection.line.bulk_turn().await, connection.line.closed())
+        .await?;
 
     let places: Vec<_> =
         Message::decode_all(&records).map(|message| (message.queue, message.offset)).collect();
@@ -131,8 +135,14 @@ pub async fn acknowledge_batch(connection: &Rc<Connection>, request: &Command<'_
 
 pub async fn change_invisible(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
     let (invisible, handle) = (request.number("invisibleTime")?, request.text("extraInfo")?);
-    let outcome =
-        connection.broker.extend_lease(receipts(request)?, request.number("offset")?, invisible).await;
+    let outcome = connection
+        .broker
+        .extend_lease(
+            receipts(request)?,
+            request.number("offset")?,
+            Extension { invisible, is_uncounted: request.is_true("suspend") },
+        )
+        .await;
     let (code, token) = match outcome.map_err(Fault::from) {
         Ok(token) => (response::SUCCESS, token),
         // The Java client reads the fields before it looks at the code.

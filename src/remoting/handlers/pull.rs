@@ -38,7 +38,7 @@ pub async fn pull(connection: &Rc<Connection>, request: &Command<'_>) -> Handled
         wait: Duration::from_millis(wait),
     };
 
-    let pulled = broker.pull(pull, async || connection.bulk_turn().await).await?;
+    let pulled = broker.pull(pull, async || connection.line.bulk_turn().await).await?;
     let code = match pulled.status {
         Status::Found => response::SUCCESS,
         Status::NothingNew => response::NO_NEW_MESSAGE,

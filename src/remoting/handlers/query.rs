@@ -49,7 +49,7 @@ pub async fn earliest_time(connection: &Rc<Connection>, request: &Command<'_>) -
 
 pub async fn by_position(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
     let (position, _turn) =
-        (Position(request.number::<i64>("offset")? as u64), connection.bulk_turn().await?);
+        (Position(request.number::<i64>("offset")? as u64), connection.line.bulk_turn().await?);
     connection.succeed(request.head, connection.broker.message_at(position).await?);
     Ok(())
 }
@@ -61,7 +61,7 @@ pub async fn by_key(connection: &Rc<Connection>, request: &Command<'_>) -> Handl
         times: time(request, "beginTimestamp")?..=time(request, "endTimestamp")?,
         limit: request.number::<i32>("maxNum")?.max(1) as usize,
     };
-    let _turn = connection.bulk_turn().await?;
+    let _turn = connection.line.bulk_turn().await?;
     let records = or_empty(connection.broker.find_by_key(request.text("topic")?, query).await)?;
     if records.is_empty() {
         return Err(Fault::new(response::NOT_FOUND, "no message has this key in this time range"));

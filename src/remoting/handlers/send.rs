@@ -5,10 +5,11 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::{Handled, in_task, recall};
+use super::{Handled, in_task};
 use crate::broker::{
     Acknowledge, Failure, MessageType, PRODUCER_GROUP, REGION, Reason, Receipt, Refusal, Topic, names,
 };
+use crate::edge::{Hold, recall};
 use crate::remoting::codec::batch::Item;
 use crate::remoting::codec::codes::response;
 use crate::remoting::codec::{BadField, Command, Encoding, Head, parse_number};
@@ -20,7 +21,9 @@ use crate::store::{Position, offset_id};
 
 /// Sends that wait, in order, for their topic to be created.
 #[derive(Default)]
-pub struct Parked(RefCell<HashMap<Vec<u8>, Vec<Command<'static>>>>);
+pub struct Parked(RefCell<HashMap<Vec<u8>, Vec<Held>>>);
+
+type Held = (Command<'static>, Hold);
 
 #[derive(Default)]
 struct Fields<'a> {
@@ -71,8 +74,8 @@ impl<'a> Fields<'a> {
             user_flag: self.user_flag as u32,
             system_flags: self.system_flags as u32,
             born_at: self.born_at as u64,
-            born_host: connection.peer(),
-            store_host: connection.broker_address,
+            born_host: connection.line.stream.peer(),
+            store_host: connection.line.broker_address,
             reconsumed: self.reconsumed,
             body,
             properties: Properties(self.properties),
@@ -106,10 +109,10 @@ pub fn send(connection: &Rc<Connection>, request: Command<'_>) -> Handled {
 
 #[cold]
 fn park(connection: &Rc<Connection>, topic: Vec<u8>, queues: Option<u32>, request: Command<'_>) -> Handled {
-    let request = connection.hold(request, true)?;
+    let hold = connection.line.hold(request.size(), true)?;
     let mut parked = connection.session.parked_sends.0.borrow_mut();
     let waiting = parked.entry(topic.clone()).or_default();
-    waiting.push(request);
+    waiting.push((request.into_owned(), hold));
     if waiting.len() == 1 {
         connection.broker.spawn(create_and_send(connection.clone(), topic, queues));
     }
@@ -117,9 +120,12 @@ fn park(connection: &Rc<Connection>, topic: Vec<u8>, queues: Option<u32>, reques
 }
 
 async fn create_and_send(connection: Rc<Connection>, topic: Vec<u8>, queues: Option<u32>) {
-    let created = connection.broker.auto_create_topic(&String::from_utf8_lossy(&topic), queues).await;
+    let created = connection
+        .broker
+        .auto_create_topic(&String::from_utf8_lossy(&topic), queues, MessageType::Normal)
+        .await;
     let parked = connection.session.parked_sends.0.borrow_mut().remove(&topic);
-    for request in parked.into_iter().flatten() {
+    for (request, _hold) in parked.into_iter().flatten() {
         let send = || {
             created.clone()?;
             send_to(&connection, &**connection.broker.topic(&topic)?, &Fields::read(&request)?, &request)
@@ -127,7 +133,6 @@ async fn create_and_send(connection: Rc<Connection>, topic: Vec<u8>, queues: Opt
         if let Err(fault) = send() {
             connection.refuse(request.head, fault);
         }
-        connection.release(request);
     }
 }
 
@@ -141,7 +146,7 @@ fn send_to(
     let queue = u32::try_from(fields.queue.ok_or(BadField::Missing("queueId"))?).ok();
     let message = fields.message(connection, request.body());
     // Java's first heartbeat may be 30 s away, and a check-back sooner. A link that has ended must not return.
-    if fields.system_flags as u32 & flag::TRANSACTION == flag::HALF && connection.is_open() {
+    if fields.system_flags as u32 & flag::TRANSACTION == flag::HALF && connection.line.is_open() {
         let group = message.properties.get(PRODUCER_GROUP).unwrap_or_default();
         connection.broker.add_producer(connection.link, connection, group);
     }
@@ -228,14 +233,15 @@ impl Acknowledge for Connection {
         };
         let ids = |out: &mut Vec<u8>| {
             for position in receipt.positions {
-                offset_id::write(out, self.broker_address, position.0);
+                offset_id::write(out, self.line.broker_address, position.0);
                 out.push(b',');
             }
             out.pop();
         };
         self.reply(unpack_head(tag), response::SUCCESS, Vec::new(), |mut fields| {
             if let Some((topic, due)) = receipt.recall {
-                fields = fields.field("recallHandle", recall::handle(self, topic, due, receipt.unique_key));
+                fields = fields
+                    .field("recallHandle", recall::handle(&self.broker, topic, due, receipt.unique_key));
             }
             fields
                 .plain_field("msgId", ids)

@@ -54,7 +54,7 @@ pub fn cluster(connection: &Connection, request: &Command<'_>) -> Handled {
 
 fn broker_data(connection: &Connection) -> serde_json::Value {
     json!({
-        "brokerAddrs": {"0": connection.broker_address},
+        "brokerAddrs": {"0": connection.line.broker_address},
         "brokerName": connection.broker.config.broker_name,
         "cluster": connection.broker.config.cluster_name,
         "enableActingMaster": false,

@@ -34,7 +34,7 @@ pub async fn end(connection: &Rc<Connection>, request: &Command<'_>) -> Handled 
 }
 
 pub async fn list(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    let _turn = connection.bulk_turn().await?;
+    let _turn = connection.line.bulk_turn().await?;
     let (listed, total) = connection.broker.open_transactions().await?;
     connection.reply(request.head, response::SUCCESS, serde_json::to_vec(&listed)?, |fields| {
         fields.number("total", total)

@@ -66,6 +66,7 @@ impl MemoryIndex {
         for (name, value) in message.properties.iter() {
             match name {
                 b"TAGS" => tag = Some(value),
+                _ if queue.holds_copies() => {}
                 b"UNIQ_KEY" => add_key(value),
                 b"KEYS" => split_keys(value).for_each(&mut add_key),
                 _ => {}

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use async_lock::{Mutex, Semaphore};
 
-use super::codec::MAX_FRAME;
+/// No protocol takes a larger one.
+const MAX_REQUEST: usize = 16 << 20;
 
 /// How often each connection is looked at. Waits are counted in these.
 pub const SWEEP: Duration = Duration::from_millis(500);
@@ -58,10 +59,10 @@ impl Rations {
     /// For a core with this much `memory`.
     pub fn new(memory: usize) -> Self {
         Self {
-            unfinished: Ration::new((memory / 32).max(MAX_FRAME)),
+            unfinished: Ration::new((memory / 32).max(MAX_REQUEST)),
             finishing: Mutex::new(()),
-            unread: Ration::new((memory / 32).max(MAX_FRAME)),
-            waiting: Ration::new((memory / 8).max(2 * MAX_FRAME)),
+            unread: Ration::new((memory / 32).max(MAX_REQUEST)),
+            waiting: Ration::new((memory / 8).max(2 * MAX_REQUEST)),
             bulk_replies: Semaphore::new((memory >> 22).max(32)),
         }
     }

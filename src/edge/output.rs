@@ -27,6 +27,10 @@ impl Output {
         self.queued_len + self.open.len() - self.written
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         &mut self.open
     }
@@ -53,7 +57,7 @@ impl Output {
 
     /// Frees what a connection with nothing to write has kept.
     pub fn shrink(&mut self) {
-        if self.len() == 0 {
+        if self.is_empty() {
             *self = Self::default();
         }
     }
@@ -64,7 +68,7 @@ impl Output {
             self.written -= done.len();
             self.queued_len -= done.len();
         }
-        if self.len() == 0 {
+        if self.is_empty() {
             self.written = 0;
             self.open.clear();
             self.open.shrink_to(KEPT_CAPACITY);

@@ -1,0 +1,13 @@
+//! What the protocols share: dealing connections to cores, and bounding what each may hold.
+
+mod line;
+mod output;
+mod rations;
+pub mod recall;
+mod reception;
+pub mod tls;
+
+pub use line::{Hold, Line};
+pub use output::Output;
+pub use rations::{RETRY, Rations};
+pub use reception::{Advertised, MAX_TURNED_AWAY, Protocol, Reception};

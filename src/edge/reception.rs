@@ -1,0 +1,177 @@
+//! Accepting connections, and dealing each to the core that has the fewest.
+
+use std::cell::RefCell;
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use async_lock::Semaphore;
+use slab::Slab;
+
+use super::line::Line;
+use super::rations::{Rations, SWEEP};
+use crate::broker::Broker;
+use crate::runtime::mailbox::{self, Address, Outbox};
+use crate::runtime::net::{Accepted, Port};
+use crate::runtime::{Bell, LocalFuture};
+
+/// Connections over the limit that are open at once, to be told so.
+pub const MAX_TURNED_AWAY: usize = 16;
+/// Accepting fails while descriptors are short, and trying again at once would only spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// One core's end of a protocol.
+pub trait Protocol {
+    /// Returns when the client has left.
+    fn serve(&self, line: Rc<Line>) -> LocalFuture<'_, ()>;
+    /// Answers the first request with `remark`. It is given a second for that.
+    fn turn_away<'a>(&'a self, line: Rc<Line>, remark: &'a str) -> LocalFuture<'a, ()>;
+}
+
+/// Where clients are told to find the broker.
+#[derive(Clone, Copy, Debug)]
+pub struct Advertised {
+    /// Without one, each client is given the address that it dialled.
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+}
+
+/// A connection, and the number of its protocol.
+type Guest = (Accepted, usize);
+
+/// One core's part of the reception, before it has started there.
+pub struct Reception {
+    address: Address<Guest>,
+    connections: Arc<[AtomicUsize]>,
+    max_connections: usize,
+    advertised: Advertised,
+}
+
+impl Reception {
+    pub fn for_cores(
+        cores: usize,
+        max_connections: usize,
+        advertised: Advertised,
+    ) -> impl Iterator<Item = Self> {
+        let connections: Arc<[_]> = (0..cores).map(|_| AtomicUsize::new(0)).collect();
+        let addresses = mailbox::network(cores).into_iter();
+        addresses.map(move |address| Self {
+            address,
+            connections: connections.clone(),
+            max_connections,
+            advertised,
+        })
+    }
+
+    /// Serves the connections that are dealt to this core, and deals out those of each protocol's ports.
+    /// Every core must list the same protocols.
+    pub fn start(self, broker: &Rc<Broker>, protocols: Vec<(Box<dyn Protocol>, Vec<Port>)>) {
+        let ((outbox, inbox), (protocols, ports)) =
+            (self.address.open(), protocols.into_iter().unzip::<_, _, _, Vec<_>>());
+        let core = Rc::new(Core {
+            broker: broker.clone(),
+            rations: Rc::new(Rations::new(broker.config.memory / outbox.cores())),
+            outbox,
+            protocols,
+            connections: self.connections,
+            max_connections: self.max_connections,
+            advertised: self.advertised,
+            served: RefCell::default(),
+            arrived: Bell::default(),
+            turning_away: Semaphore::new(MAX_TURNED_AWAY),
+        });
+        broker.spawn(core.clone().sweep_forever());
+        for (protocol, ports) in ports.into_iter().enumerate() {
+            ports.into_iter().for_each(|port| broker.spawn(core.clone().accept(port, protocol)));
+        }
+        let dealer = core.clone();
+        broker.spawn(async move { dealer.outbox.run().await });
+        broker.spawn(
+            inbox.run(broker.host.clone(), move |guest, _| core.broker.spawn(core.clone().serve(guest))),
+        );
+    }
+}
+
+struct Core {
+    broker: Rc<Broker>,
+    outbox: Outbox<Guest>,
+    protocols: Vec<Box<dyn Protocol>>,
+    connections: Arc<[AtomicUsize]>,
+    max_connections: usize,
+    advertised: Advertised,
+    rations: Rc<Rations>,
+    served: RefCell<Slab<Rc<Line>>>,
+    arrived: Bell,
+    turning_away: Semaphore,
+}
+
+impl Core {
+    async fn accept(self: Rc<Self>, port: Port, protocol: usize) {
+        let listener = port.listen_here();
+        let loads = || self.connections.iter().map(|load| load.load(Ordering::Relaxed));
+        loop {
+            match listener.accept().await {
+                Ok(accepted) if loads().sum::<usize>() >= self.max_connections => {
+                    self.broker.spawn(self.clone().turn_away((accepted, protocol)));
+                }
+                Ok(accepted) => {
+                    let (_, core) = loads().zip(0..).min().expect("there are cores");
+                    self.connections[core].fetch_add(1, Ordering::Relaxed);
+                    self.outbox.post(core, (accepted, protocol));
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    self.broker.host.sleep(ACCEPT_PAUSE).await;
+                }
+            }
+            self.broker.host.pause().await;
+        }
+    }
+
+    /// None if the client has left already.
+    fn open(&self, accepted: Accepted) -> Option<Rc<Line>> {
+        let stream = accepted.serve_here().ok()?;
+        let address =
+            SocketAddr::new(self.advertised.ip.unwrap_or(stream.local().ip()), self.advertised.port);
+        Some(Line::open(self.broker.clone(), self.rations.clone(), stream, address))
+    }
+
+    async fn serve(self: Rc<Self>, (accepted, protocol): Guest) {
+        if let Some(line) = self.open(accepted) {
+            let slot = self.served.borrow_mut().insert(line.clone());
+            self.arrived.ring();
+            self.protocols[protocol].serve(line.clone()).await;
+            line.close();
+            self.served.borrow_mut().remove(slot);
+        }
+        self.connections[self.outbox.core()].fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// Gives the reason, if a request comes soon and few others are being told.
+    async fn turn_away(self: Rc<Self>, (accepted, protocol): Guest) {
+        let Some(line) = self.open(accepted) else { return };
+        if let Some(_turn) = self.turning_away.try_acquire() {
+            let remark = format!(
+                "the broker has {} connections, which is all that its limits of open files and memory allow",
+                self.max_connections
+            );
+            tracing::warn!("refusing {}: {remark}", line.stream.peer());
+            let refuse = async {
+                self.protocols[protocol].turn_away(line.clone(), &remark).await;
+                line.flushed().await;
+            };
+            futures_lite::future::or(refuse, self.broker.host.sleep(2 * SWEEP)).await;
+        }
+        line.close();
+    }
+
+    async fn sweep_forever(self: Rc<Self>) {
+        loop {
+            self.arrived.until(|| !self.served.borrow().is_empty()).await;
+            self.broker.host.sleep(SWEEP).await;
+            self.served.borrow().iter().for_each(|(_, line)| line.sweep());
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! A line as the byte stream that `h2` and `rustls` expect.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::edge::Line;
+use crate::runtime::LocalFuture;
+
+/// All connections of a core share one. `h2` alone would ask the socket for a few kilobytes at a time.
+pub type ReadBuffer = Rc<RefCell<Box<[u8]>>>;
+
+pub struct Pipe {
+    line: Rc<Line>,
+    read_buffer: ReadBuffer,
+    /// Read from the socket, and not yet asked for.
+    ahead: Bytes,
+    /// What must end before the socket is read again.
+    delay: Option<LocalFuture<'static, ()>>,
+}
+
+impl Pipe {
+    pub fn new(line: Rc<Line>, read_buffer: ReadBuffer) -> Self {
+        Self { line, read_buffer, ahead: Bytes::new(), delay: None }
+    }
+
+    pub async fn peek(&mut self) -> io::Result<Option<u8>> {
+        poll_fn(|context| Pin::new(&mut *self).poll_read(context, &mut ReadBuf::new(&mut []))).await?;
+        Ok(self.ahead.first().copied())
+    }
+}
+
+impl AsyncRead for Pipe {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Self { line, read_buffer, ahead, delay } = self.get_mut();
+        if !ahead.is_empty() {
+            let len = ahead.len().min(out.remaining());
+            out.put_slice(&ahead[..len]);
+            ahead.advance(len);
+            if ahead.is_empty() {
+                *ahead = Bytes::new();
+            }
+            return Poll::Ready(Ok(()));
+        }
+        while let Some(waiting) = delay {
+            ready!(waiting.as_mut().poll(context));
+            *delay = line.congestion().map(|drained| Box::pin(drained) as _);
+        }
+        let buffer = &mut read_buffer.borrow_mut()[..];
+        let len = ready!(line.stream.poll_read(context, buffer))?;
+        line.note_read();
+        let (now, later) = buffer[..len].split_at(len.min(out.remaining()));
+        out.put_slice(now);
+        *ahead = Bytes::copy_from_slice(later);
+        // `h2` reads for as long as there is anything, which would leave no turn to the calls or to other clients.
+        if len > 0 {
+            *delay = Some(line.broker.host.pause());
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// The line takes all that it is given, and no more is read while the client is behind.
+impl AsyncWrite for Pipe {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.line.write(|output| output.buffer().extend_from_slice(bytes));
+        Poll::Ready(if self.line.is_open() { Ok(bytes.len()) } else { Err(io::ErrorKind::BrokenPipe.into()) })
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(context)
+    }
+}

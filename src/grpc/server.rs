@@ -1,0 +1,121 @@
+//! One core's end of gRPC: HTTP/2, with or without TLS as the client's first byte says.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use futures_lite::FutureExt;
+use h2::server::{Builder, Connection as Http2};
+use h2::{Ping, PingPong};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsAcceptor;
+
+use super::connection::{Connection, MAX_CALLS};
+use super::pipe::{Pipe, ReadBuffer};
+use super::reply::Parcel;
+use crate::broker::{Reason, Refusal};
+use crate::edge::{Line, Protocol};
+use crate::runtime::{Host, LocalFuture};
+
+const READ_BUFFER: usize = 128 << 10;
+const TLS_HANDSHAKE: u8 = 0x16;
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+/// Together, how long a client whose host has vanished keeps its messages.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const PING_PATIENCE: Duration = Duration::from_secs(20);
+/// What each call may send before it is given more room. Calls are held back one by one, and not as a whole.
+const CALL_WINDOW: u32 = 256 << 10;
+const MAX_HEADERS: u32 = 16 << 10;
+
+trait Transport: AsyncRead + AsyncWrite + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Unpin> Transport for T {}
+
+pub struct Server {
+    tls: TlsAcceptor,
+    read_buffer: ReadBuffer,
+}
+
+impl Protocol for Server {
+    fn serve(&self, line: Rc<Line>) -> LocalFuture<'_, ()> {
+        Box::pin(self.run(line, None))
+    }
+
+    fn turn_away<'a>(&'a self, line: Rc<Line>, remark: &'a str) -> LocalFuture<'a, ()> {
+        Box::pin(self.run(line, Some(Reason::Unavailable.because(remark))))
+    }
+}
+
+impl Server {
+    pub fn new(tls: TlsAcceptor) -> Self {
+        Self { tls, read_buffer: Rc::new(RefCell::new(vec![0; READ_BUFFER].into())) }
+    }
+
+    async fn run(&self, line: Rc<Line>, refusal: Option<Refusal>) {
+        let (connection, host) = (Connection::new(line.clone(), refusal), &*line.broker.host);
+        let converse = async {
+            let too_slow = async {
+                host.sleep(HANDSHAKE_PATIENCE).await;
+                bail!("it has not finished its handshake")
+            };
+            let Some(mut http2) = Box::pin(self.shake_hands(&line)).or(too_slow).await? else {
+                return Ok(());
+            };
+            let pings = http2.ping_pong().expect("it is taken once");
+            take_calls(&mut http2, &connection).or(watch(pings, host)).await
+        };
+        if let Err(fault) = converse.await {
+            tracing::warn!("closing the gRPC connection from {}: {fault:#}", line.stream.peer());
+            // The client is told why.
+            line.flushed().or(host.sleep(Duration::from_secs(1))).await;
+        }
+        connection.end_sessions();
+    }
+
+    /// None if the client only tried the port.
+    async fn shake_hands(
+        &self,
+        line: &Rc<Line>,
+    ) -> anyhow::Result<Option<Http2<Box<dyn Transport>, Parcel>>> {
+        let mut pipe = Pipe::new(line.clone(), self.read_buffer.clone());
+        let transport: Box<dyn Transport> = match pipe.peek().await {
+            Ok(Some(TLS_HANDSHAKE)) => Box::new(self.tls.accept(pipe).await.context("TLS failed")?),
+            Ok(Some(_)) => Box::new(pipe),
+            Ok(None) | Err(_) => return Ok(None),
+        };
+        let handshake = Builder::new()
+            .max_concurrent_streams(MAX_CALLS)
+            // A client whose calls have all timed out together resets that many.
+            .max_pending_accept_reset_streams(MAX_CALLS as usize)
+            .initial_window_size(CALL_WINDOW)
+            .initial_connection_window_size(MAX_CALLS * CALL_WINDOW)
+            .max_header_list_size(MAX_HEADERS)
+            .handshake(transport);
+        Ok(Some(handshake.await.context("it does not speak HTTP/2")?))
+    }
+}
+
+async fn take_calls(
+    http2: &mut Http2<impl Transport, Parcel>,
+    connection: &Rc<Connection>,
+) -> anyhow::Result<()> {
+    while let Some(accepted) = http2.accept().await {
+        match accepted {
+            Ok((request, respond)) => connection.take(request, respond).await?,
+            Err(error) if error.is_io() || error.is_remote() => break,
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+async fn watch(mut pings: PingPong, host: &dyn Host) -> anyhow::Result<()> {
+    loop {
+        host.sleep(PING_INTERVAL).await;
+        let give_up = async {
+            host.sleep(PING_PATIENCE).await;
+            bail!("it does not answer pings")
+        };
+        async { Ok(pings.ping(Ping::opaque()).await?) }.or(give_up).await?;
+    }
+}
