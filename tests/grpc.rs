@@ -268,8 +268,10 @@ fn a_client_that_vanishes_or_cancels_gives_its_messages_back() {
     grpc.idle(100);
     drop(cancelled);
     grpc.idle(100);
-    grpc.send(message("T", "for the living"));
-    assert_eq!(grpc.receive(&receiving("G", "T", 5000))[0].system.delivery_attempt, Some(1));
+    grpc.send(message("T", vec![1; MAX_BODY]));
+    let half_read = grpc.wait(grpc.start(method::RECEIVE, &renewing)).unwrap();
+    drop(half_read);
+    assert_eq!(grpc.receive(&renewing)[0].system.delivery_attempt, Some(2));
 }
 
 #[test]

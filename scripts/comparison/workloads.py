@@ -49,7 +49,10 @@ FOR_DEFERRED = Apache(
 )
 GRPC: Options = {"protocol": "grpc"}
 WITH_PROXY = Apache(
-    [GRPC | {"duration": 20.0, "consumers": 1, "window": 4}, GRPC | {"duration": 70.0}], has_proxy=True
+    [GRPC | {"count": 30_000, "consumers": 4}, GRPC | {"duration": 120.0}],
+    # By default one thread for each core takes the acks, and waits for a flush after each.
+    ["appendAckAsync=true", "appendCkAsync=true", "grpcConsumerThreadPoolNums=16"],
+    has_proxy=True,
 )
 
 
@@ -193,9 +196,9 @@ WORKLOADS = [
     ),
     Workload(
         "grpc-receive",
-        "Draining over gRPC, with an ack each",
+        "Draining over gRPC on 4 connections, with an ack each",
         10,
-        GRPC | {"drain": 100_000, "consumers": 1},
+        GRPC | {"drain": 150_000, "consumers": 4},
         "drain rate",
         rehearsal={"drain": 200_000},
         apache=WITH_PROXY,

@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::rc::Rc;
 
 use bytes::Buf;
+use futures_channel::oneshot;
 use h2::SendStream;
 use h2::server::SendResponse;
 use http::header::CONTENT_TYPE;
@@ -24,6 +25,8 @@ pub struct Parcel {
     bytes: Vec<u8>,
     sent: usize,
     line: Rc<Line>,
+    /// Is told if all of it has gone to the line.
+    watcher: Option<oneshot::Sender<()>>,
 }
 
 impl Buf for Parcel {
@@ -43,6 +46,9 @@ impl Buf for Parcel {
 impl Drop for Parcel {
     fn drop(&mut self) {
         self.line.withhold(-self.bytes.len().cast_signed());
+        if let Some(watcher) = self.watcher.take().filter(|_| !self.has_remaining()) {
+            let _ = watcher.send(());
+        }
     }
 }
 
@@ -71,9 +77,21 @@ impl Reply {
 
     /// Takes framed messages, and says whether they are on their way.
     pub fn send(&mut self, bytes: Vec<u8>) -> bool {
+        self.send_parcel(bytes, None)
+    }
+
+    /// Ends the call with these messages. Says whether they went out before it was cancelled.
+    pub async fn finish_with(mut self, bytes: Vec<u8>) -> bool {
+        let (watcher, has_gone) = oneshot::channel();
+        self.send_parcel(bytes, Some(watcher));
+        self.finish();
+        has_gone.await.is_ok()
+    }
+
+    fn send_parcel(&mut self, bytes: Vec<u8>, watcher: Option<oneshot::Sender<()>>) -> bool {
         let line = self.connection.line.clone();
         line.withhold(bytes.len().cast_signed());
-        let parcel = Parcel { bytes, sent: 0, line };
+        let parcel = Parcel { bytes, sent: 0, line, watcher };
         self.open().is_some_and(|stream| stream.send_data(parcel, false).is_ok())
     }
 

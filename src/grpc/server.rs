@@ -18,7 +18,8 @@ use crate::broker::{Reason, Refusal};
 use crate::edge::{Line, Protocol};
 use crate::runtime::{Host, LocalFuture};
 
-const READ_BUFFER: usize = 128 << 10;
+/// With more, the calls of one read no longer fit in the processor's cache.
+const READ_BUFFER: usize = 32 << 10;
 const TLS_HANDSHAKE: u8 = 0x16;
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 /// Together, how long a client whose host has vanished keeps its messages.

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use async_lock::Mutex;
+use bytes::Bytes;
 use event_listener::Event;
 use foldhash::HashMap;
 
@@ -161,7 +162,8 @@ impl Client for Session {
     }
 
     fn check_transaction(&self, half: &Message<'_>) -> bool {
-        let message = delivery::of(half, &String::from_utf8_lossy(half.topic), self.dialect);
+        let message =
+            delivery::of(half, &String::from_utf8_lossy(half.topic), self.dialect, Bytes::copy_from_slice);
         let recover_transaction =
             Some(RecoverTransaction { transaction_id: message.system.message_id.clone(), message });
         self.tell(TelemetryCommand { recover_transaction, ..TelemetryCommand::default() })

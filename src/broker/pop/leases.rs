@@ -9,7 +9,7 @@ use super::{Popped, check_invisible};
 use crate::broker::catalog::Place;
 use crate::broker::ledger::{Change, Holder, Seat};
 use crate::broker::shard::Shard;
-use crate::broker::{Broker, Reason, Refusal, lite};
+use crate::broker::{Broker, Reason, Refusal, lite, names};
 use crate::runtime::Millis;
 use crate::store::message::Message;
 use crate::store::{QueueKey, ShardId};
@@ -111,11 +111,16 @@ impl Broker {
         .await
     }
 
-    /// For messages that never reached the client.
-    pub(super) async fn undo_loan(self: &Rc<Self>, group: &str, topic: &str, popped: &Popped) {
+    /// Takes back the messages of a pop that have not reached the client.
+    pub async fn undo_loan(
+        self: &Rc<Self>,
+        (group, topic): (&str, &str),
+        popped: &Popped,
+        extension: Extension,
+    ) {
+        let topic = if popped.are_retries { &names::retry_topic(group) } else { topic };
         let give_back = Message::decode_all(&popped.records).map(|Message { queue, offset, .. }| {
-            let receipts = Receipts { group, topic, queue, token: popped.token };
-            self.extend_lease(receipts, offset, Extension { invisible: 0, is_uncounted: true })
+            self.extend_lease(Receipts { group, topic, queue, token: popped.token }, offset, extension)
         });
         // It fails only for a lease that has ended otherwise.
         join_all(give_back).await;

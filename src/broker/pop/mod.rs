@@ -106,8 +106,12 @@ impl Broker {
             let (popped, retry_at) = self.attempt(&pop, claim).await?;
             drop(held);
             if poll_once(abandoned.as_mut()).await.is_some() {
-                let source = if popped.are_retries { &names::retry_topic(pop.group) } else { pop.topic };
-                self.undo_loan(pop.group, source, &popped).await;
+                self.undo_loan(
+                    (pop.group, pop.topic),
+                    &popped,
+                    Extension { invisible: 0, is_uncounted: true },
+                )
+                .await;
                 return Err(left());
             }
 

@@ -1,5 +1,7 @@
 //! A stored message as a gRPC client is shown it, whichever protocol it came by.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 
 use super::draft::{self, is_reserved, wire_type};
@@ -10,11 +12,21 @@ use crate::grpc::messages::{Message, Origin, Property, Resource, SystemPropertie
 use crate::store::properties::{KEYS, TAGS, UNIQUE_KEY};
 use crate::store::{message, offset_id};
 
+/// The end of the year 9999. Java throws on a later timestamp, and a producer can claim any.
+const MAX_TIME: u64 = 253_402_300_799_000;
+
 /// Not every client reads every compression, so bodies go out plain. One that cannot be read goes as it is.
-pub fn of(stored: &message::Message<'_>, topic: &str, dialect: Dialect) -> Message {
+/// `share` saves a copy of a body that needs no change.
+pub fn of(
+    stored: &message::Message<'_>,
+    topic: &str,
+    dialect: Dialect,
+    share: impl Fn(&[u8]) -> Bytes,
+) -> Message {
     let (body, body_encoding) = match stored.plain_body() {
-        Some(plain) => (Bytes::from(plain.into_owned()), encoding::IDENTITY),
-        None => (Bytes::copy_from_slice(stored.body), encoding::GZIP),
+        Some(Cow::Borrowed(plain)) => (share(plain), encoding::IDENTITY),
+        Some(Cow::Owned(plain)) => (plain.into(), encoding::IDENTITY),
+        None => (share(stored.body), encoding::GZIP),
     };
     let mut system = SystemProperties {
         body_digest: Some(dialect.digest(&body)),
@@ -29,8 +41,7 @@ pub fn of(stored: &message::Message<'_>, topic: &str, dialect: Dialect) -> Messa
     };
     let mut user_properties = Vec::new();
     for (name, value) in stored.properties.iter() {
-        // A client would fail the whole response over one byte that is not UTF-8.
-        let (name, value) = (String::from_utf8_lossy(name), String::from_utf8_lossy(value));
+        let (name, value) = (text(name), text(value));
         let time = |unit: u64| Some(Time::of(value.parse::<u64>().ok()?.saturating_mul(unit).min(MAX_TIME)));
         match &*name {
             UNIQUE_KEY => system.message_id = value.into(),
@@ -66,5 +77,7 @@ pub fn of(stored: &message::Message<'_>, topic: &str, dialect: Dialect) -> Messa
     Message { topic: Resource::named(topic), user_properties, system, body }
 }
 
-/// The end of the year 9999. Java throws on a later timestamp, and a producer can claim any.
-const MAX_TIME: u64 = 253_402_300_799_000;
+/// A client would fail the whole response over one byte that is not UTF-8.
+fn text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}

@@ -197,7 +197,8 @@ fn pack(Message { topic, user_properties, system, .. }: &Message) -> Result<Vec<
     }
     let mut digits = itoa::Buffer::new();
     if let Some(due) = &system.due_at {
-        put(DELIVER_AT, digits.format(due.millis().unwrap_or(0)));
+        let never_early = Time { nanos: due.nanos.saturating_add(999_999), ..*due };
+        put(DELIVER_AT, digits.format(never_early.millis().unwrap_or(0)));
     }
     match system.priority {
         Some(priority @ 0..) => put(PRIORITY, digits.format(priority)),

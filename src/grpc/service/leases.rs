@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::rc::Rc;
 
 use futures_util::future::join_all;
 
 use super::{done, group_name, topic_name};
-use crate::broker::{Extension, Reason, Receipts, Refusal, names};
+use crate::broker::{Broker, Extension, Reason, Receipts, Refusal, names};
 use crate::grpc::call::Call;
 use crate::grpc::codes::status;
 use crate::grpc::fault::Fault;
@@ -76,33 +77,39 @@ impl<'a> Scope<'a> {
     }
 }
 
+async fn acknowledge_one(broker: &Rc<Broker>, scope: Scope<'_>, entry: &Ack) -> Result<(), Fault> {
+    let handle = Handle::parse(&entry.receipt_handle)?;
+    scope
+        .with_receipts(handle, async |receipts| {
+            broker.acknowledge_popped(receipts, vec![handle.offset]).await
+        })
+        .await
+}
+
+/// Messages that were lent together take one record. Only a failure needs a closer look.
+async fn acknowledge_many(broker: &Rc<Broker>, scope: Scope<'_>, entries: &[Ack]) -> Vec<Result<(), Fault>> {
+    let handles: Result<Vec<_>, _> =
+        entries.iter().map(|entry| Handle::parse(&entry.receipt_handle)).collect();
+    let mut loans = BTreeMap::<_, Vec<_>>::new();
+    handles
+        .iter()
+        .flatten()
+        .for_each(|&it| loans.entry(Handle { offset: 0, ..it }).or_default().push(it.offset));
+    let together = loans.into_iter().map(|(loan, offsets)| {
+        scope.with_receipts(loan, async |receipts| broker.acknowledge_popped(receipts, offsets).await)
+    });
+    if join_all(together).await.iter().all(Result::is_ok) && handles.is_ok() {
+        return vec![Ok(()); entries.len()];
+    }
+    join_all(entries.iter().map(|entry| acknowledge_one(broker, scope, entry))).await
+}
+
 pub async fn acknowledge(call: &Call, request: AckRequest) -> Result<AckResponse, Fault> {
     let (scope, broker) = (Scope::of(&request.group, &request.topic)?, &call.connection.broker);
-    let acknowledge = async |handle: Handle, offsets| {
-        scope.with_receipts(handle, async |receipts| broker.acknowledge_popped(receipts, offsets).await).await
-    };
-    let alone = async |entry: &Ack| {
-        let handle = Handle::parse(&entry.receipt_handle)?;
-        acknowledge(handle, vec![handle.offset]).await
-    };
     let outcomes = match &request.entries[..] {
-        [only] => vec![alone(only).await],
+        [only] => vec![acknowledge_one(broker, scope, only).await],
         entries if (1..=MAX_ACKS).contains(&entries.len()) => {
-            // Messages that were lent together take one record. Only a failure needs a closer look.
-            let mut loans = BTreeMap::<_, Vec<_>>::new();
-            let handles: Result<Vec<_>, _> =
-                entries.iter().map(|entry| Handle::parse(&entry.receipt_handle)).collect();
-            handles
-                .iter()
-                .flatten()
-                .for_each(|&it| loans.entry(Handle { offset: 0, ..it }).or_default().push(it.offset));
-            let together =
-                Box::pin(join_all(loans.into_iter().map(|(loan, offsets)| acknowledge(loan, offsets)))).await;
-            if handles.is_ok() && together.iter().all(Result::is_ok) {
-                vec![Ok(()); entries.len()]
-            } else {
-                Box::pin(join_all(entries.iter().map(&alone))).await
-            }
+            Box::pin(acknowledge_many(broker, scope, entries)).await
         }
         entries => {
             return Err(Fault::new(

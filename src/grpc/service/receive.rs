@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_lite::FutureExt;
 
 use super::leases::Handle;
 use super::telemetry::{POLL_TIME, is_lite};
 use super::{compile, delivery, group_name, refuse, topic_name};
-use crate::broker::{Pop, Popped};
+use crate::broker::{Extension, Pop, Popped};
 use crate::grpc::call::{Call, Caller};
 use crate::grpc::codes::status;
 use crate::grpc::fault::Fault;
@@ -18,6 +19,7 @@ use crate::store::message::Message;
 
 /// How long a push consumer that stays online may take over a message.
 const RENEWED_FOR: Millis = 3 * 3600 * 1000;
+const RESENT_AFTER: Millis = 1000;
 /// A poll ends this much before its call's deadline, or a fifth of a short one.
 const MARGIN: Duration = Duration::from_secs(1);
 /// Compressed bodies can grow a thousandfold, so a reply beyond this is made only as fast as it is read.
@@ -105,24 +107,34 @@ fn wait(caller: &Caller, request: &ReceiveRequest) -> Result<Duration, Fault> {
 }
 
 async fn deliver(Call { connection, caller, mut reply, .. }: Call, popped: Popped, request: ReceiveRequest) {
-    let (Popped { token, records, are_retries, .. }, topic) = (popped, &request.queue.topic);
-    let mut parcel = Vec::with_capacity(records.len() * 5 / 4);
+    let (&Popped { token, are_retries, .. }, topic, broker) =
+        (&popped, &request.queue.topic, &connection.broker);
+    let (mut parcel, records) =
+        (Vec::with_capacity(popped.records.len() * 5 / 4), Bytes::from(popped.records));
     framing::put(&mut parcel, &ReceiveResponse { status: Some(Status::ok()), ..ReceiveResponse::default() });
     for stored in Message::decode_all(&records) {
         if parcel.len() >= PARCEL {
-            reply.send(std::mem::take(&mut parcel));
-            connection.broker.host.pause().await;
+            if !reply.send(std::mem::take(&mut parcel)) {
+                break;
+            }
+            broker.host.pause().await;
             connection.line.room_to_reply().await;
         }
-        let mut message = delivery::of(&stored, &topic.name, caller.dialect);
+        let mut message = delivery::of(&stored, &topic.name, caller.dialect, |body| records.slice_ref(body));
         let handle = Handle { token, queue: stored.queue, offset: stored.offset, is_retry: are_retries };
         message.topic.namespace.clone_from(&topic.namespace);
         (message.system.receipt_handle, message.system.invisible) =
             (Some(handle.to_string()), request.invisible.clone());
         framing::put(&mut parcel, &ReceiveResponse { message: Some(message), ..ReceiveResponse::default() });
     }
-    let delivered_at = Some(Time::of(connection.broker.host.now()));
+    let delivered_at = Some(Time::of(broker.host.now()));
     framing::put(&mut parcel, &ReceiveResponse { delivered_at, ..ReceiveResponse::default() });
-    reply.send(parcel);
-    reply.finish();
+    if !reply.finish_with(parcel).await {
+        // Clients act only on a whole reply. It counts as an attempt, since the message may be too large for them.
+        let (lost, again) = (
+            Popped { records: records.into(), ..popped },
+            Extension { invisible: RESENT_AFTER, is_uncounted: false },
+        );
+        Box::pin(broker.undo_loan((&request.group.name, &topic.name), &lost, again)).await;
+    }
 }

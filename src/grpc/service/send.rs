@@ -152,9 +152,9 @@ pub async fn end_transaction(
     call: &Call,
     request: EndTransactionRequest,
 ) -> Result<messages::Outcome, Fault> {
-    let (topic, id) = (topic_name(&request.topic)?, request.transaction_id.trim().as_bytes());
+    let (topic, id) = (topic_name(&request.topic)?, request.transaction_id.as_bytes());
     let outcome = match request.resolution {
-        _ if id.is_empty() => {
+        _ if id.trim_ascii().is_empty() => {
             return Err(Fault::new(status::INVALID_TRANSACTION_ID, "the transaction id is blank"));
         }
         resolution::COMMIT => Outcome::Committed,
