@@ -105,7 +105,7 @@ fn serve(files: &[(PathBuf, Vec<u8>)]) -> Option<BTreeSet<Vec<u8>>> {
             for (topic, queue) in [("T", 0), ("T", 1), ("P", 0), ("D", 0), ("X", 0), ("%DLQ%readers", 0)] {
                 let first = client.core.bounds(topic, queue).await.map_or(0, |bounds| bounds.start);
                 let pulled = client.core.pull(client.request_all("readers", topic, queue, first), turn).await;
-                let popped = client.core.pop(Pop { topic, group: "poppers", ..client.claim("*", 9) }, turn).await;
+                let popped = client.core.pop(Pop { topic, group: "poppers", ..client.claim("*", 9) }, turn, std::future::pending()).await;
                 let query = KeyQuery { key: b"order".into(), is_unique_key: false, times: 0..=u64::MAX, limit: 9 };
                 let found = client.core.find_by_key(topic, query).await;
                 [pulled.map(|it| it.records), popped.map(|it| it.records), found].iter().flatten().for_each(|it| note(it));
