@@ -1,8 +1,8 @@
 //! A real data directory with some bytes changed, under a whole broker.
 //!
-//! An input is a flag, and then edits of six bytes: a file, a place in it, and a mask. With the flag set,
-//! checksums are made to fit, so that the edits get past them. Nothing may panic or hang then. Without
-//! it, nothing that was changed may be served either. The ledger's values are never forged: a library
+//! An input is edits of six bytes: a file, a place in it, and a mask. If the sum of its bytes is odd,
+//! checksums are made to fit, so that the edits get past them. Nothing may panic or hang then. If it
+//! is even, nothing that was changed may be served either. The ledger's values are never forged: a library
 //! decodes them, and the broker trusts what it has checksummed to mean what it says.
 
 use std::collections::BTreeSet;
@@ -46,10 +46,10 @@ pub fn indexes(input: &[u8]) -> bool {
 }
 
 fn run(input: &[u8], is_edited: fn(&Path) -> bool, is_kept: fn(&Path) -> bool) -> bool {
-    let Some((&flag, edits)) = input.split_first() else { return true };
-    let (forges, mut files) = (flag & 1 == 1, DIRECTORY.iter().filter(|(path, _)| is_kept(path)).cloned().collect::<Vec<_>>());
+    let forges = input.iter().fold(0, |sum, byte| sum ^ byte) & 1 == 1;
+    let mut files: Vec<_> = DIRECTORY.iter().filter(|(path, _)| is_kept(path)).cloned().collect();
     let mut edited: Vec<_> = files.iter_mut().filter(|(path, bytes)| is_edited(path) && !bytes.is_empty()).collect();
-    for &[file, unit, high, low, first, second] in edits.as_chunks().0.iter().take(8) {
+    for &[file, unit, high, low, first, second] in input.as_chunks().0.iter().take(8) {
         let count = edited.len();
         let (path, bytes) = &mut *edited[usize::from(file) % count];
         let units = checked_units(path, bytes);
@@ -102,7 +102,7 @@ fn serve(files: &[(PathBuf, Vec<u8>)]) -> Option<BTreeSet<Vec<u8>>> {
         let mut note = |records: &[u8]| served.extend(Message::decode_all(records).map(|message| message.body.to_vec()));
         let (client, turn) = (rig.stranger(), async || Ok(()));
         let read = async {
-            for (topic, queue) in [("T", 0), ("T", 1), ("P", 0), ("D", 0), ("X", 0), ("%DLQ%readers", 0)] {
+            for (topic, queue) in [("T", 0), ("T", 1), ("P", 0), ("D", 0), ("X", 0), ("L", 0), ("%DLQ%readers", 0)] {
                 let first = client.core.bounds(topic, queue).await.map_or(0, |bounds| bounds.start);
                 let pulled = client.core.pull(client.request_all("readers", topic, queue, first), turn).await;
                 let popped = client.core.pop(Pop { topic, group: "poppers", ..client.claim("*", 9) }, turn, std::future::pending()).await;

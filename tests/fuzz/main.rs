@@ -9,7 +9,8 @@ fn no_mutation_of_a_sound_input_does_harm() {
         let mut random = fastrand::Rng::with_seed(1);
         let mutate = |_| {
             let mut input = target.example.to_vec();
-            for _ in 0..random.usize(1..6) {
+            // Most edits of a file hit nothing that is read.
+            for _ in 0..random.usize(1..if target.is_slow { 40 } else { 6 }) {
                 let at = random.usize(..input.len());
                 input[at] = if random.bool() { random.u8(..) } else { input[random.usize(..input.len())] };
             }
