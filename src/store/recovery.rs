@@ -9,10 +9,12 @@
 //! | The sound records end, and no mark after them says that more was durable | A torn tail: it is cut |
 //! | The sound records end, and a mark says that more was durable | Corruption: error, nothing changed |
 
+use std::cmp::Ordering;
 use std::ops::{ControlFlow, Range};
 use std::rc::Rc;
 
 use super::folder::{Folder, Name};
+use super::index::out_of_sequence;
 use super::log::SegmentHeader;
 use super::log::record::{Kind, Record};
 use super::state::{Ledger, State};
@@ -166,6 +168,16 @@ impl<'a, L: Ledger> Recovery<'a, L> {
             }
             Kind::Message => {
                 let (queue, message) = payload::message(self.folder, position, record)?;
+                match message
+                    .offset
+                    .cmp(&self.state.queues.borrow().get(&queue).map_or(0, |queue| queue.next))
+                {
+                    Ordering::Equal => {}
+                    Ordering::Greater => self.state.index.with_open(|index| {
+                        index.require_sequence(self.folder, queue, position, message.offset)
+                    })?,
+                    Ordering::Less => return Err(out_of_sequence(self.folder, position)),
+                }
                 self.state.apply_message(queue, position, record.size(), &message);
             }
         }

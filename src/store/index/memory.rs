@@ -8,14 +8,17 @@ use foldhash::HashMap;
 use super::entry::{Entry, PackedEntry, key_hash, tag_hash};
 use super::file::Shape;
 use crate::runtime::Millis;
+use crate::store::folder::Name;
 use crate::store::log::record::{Kind, Record};
 use crate::store::message::Message;
 use crate::store::properties::split_keys;
-use crate::store::{Folder, Position, QueueKey, Result, TopicId, payload};
+use crate::store::{Error, Folder, Position, QueueKey, Result, TopicId, payload, stored_size};
 
 /// Keys are kept apart by the top byte of their hash, so that neither a search nor a sort takes long.
 const KEY_BUCKETS: usize = 256;
 const FILED_AT_ONCE: usize = 64;
+/// Clients hold offsets as signed numbers.
+const MAX_OFFSET: u64 = i64::MAX as u64;
 
 /// The messages of one queue in one segment.
 pub(super) struct Run {
@@ -51,6 +54,10 @@ impl Default for MemoryIndex {
             shape: Shape { earliest: Millis::MAX, ..Shape::default() },
         }
     }
+}
+
+pub fn out_of_sequence(folder: &Folder, position: Position) -> Error {
+    folder.damaged(Name::Log(position.segment()), position.offset(), "a message's offset is out of sequence")
 }
 
 fn bucket(entry: PackedEntry) -> usize {
@@ -110,7 +117,10 @@ impl MemoryIndex {
         if record.kind.holds_a_message() {
             let ((queue, message), size) = (payload::message(folder, position, record)?, record.size());
             match record.kind {
-                Kind::Message => self.add_message(queue, position, size, &message),
+                Kind::Message => {
+                    self.require_sequence(folder, queue, position, message.offset)?;
+                    self.add_message(queue, position, size, &message);
+                }
                 Kind::Timer => {
                     _ = self.add_timer(queue.topic, position, size, &message, payload::due(record))
                 }
@@ -118,6 +128,31 @@ impl MemoryIndex {
             }
         }
         Ok(())
+    }
+
+    /// A repair leaves offsets out, but no more than the bytes between two records had room for.
+    pub fn require_sequence(
+        &mut self,
+        folder: &Folder,
+        queue: QueueKey,
+        position: Position,
+        offset: u64,
+    ) -> Result<()> {
+        self.file();
+        let allowed = self.runs.get(&queue).and_then(|run| {
+            let (next, last) =
+                (run.first_offset + run.entries.len() as u64, Entry::unpack(*run.entries.last()?, position));
+            Some(
+                next..=next
+                    + ((position.offset() - last.position.offset()) / stored_size(&Message::default()))
+                        as u64,
+            )
+        });
+        if allowed.unwrap_or(0..=MAX_OFFSET).contains(&offset) {
+            Ok(())
+        } else {
+            Err(out_of_sequence(folder, position))
+        }
     }
 
     /// Puts entries into their runs. With many queues each is a cache miss, and in one loop those overlap.

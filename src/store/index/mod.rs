@@ -13,8 +13,8 @@ use std::rc::Rc;
 use async_lock::Mutex;
 pub use entry::{Entry, PackedEntry, key_hash, tag_hash};
 use file::{Reader, Shape};
-pub use memory::Keys;
 use memory::MemoryIndex;
+pub use memory::{Keys, out_of_sequence};
 use serde::{Deserialize, Serialize};
 
 use super::cache::Cache;
