@@ -10,6 +10,7 @@ use event_listener::{Event, EventListener};
 
 use super::output::Output;
 use super::rations::{MAX_SILENT_SWEEPS, MAX_STALLED_SWEEPS, RETRY, Rations};
+use super::throttle::Throttle;
 use crate::broker::{Broker, Reason, Refusal};
 use crate::runtime::Bell;
 use crate::runtime::net::Stream;
@@ -31,6 +32,7 @@ pub struct Line {
     pub broker_address: SocketAddr,
     pub stream: Stream,
     pub rations: Rc<Rations>,
+    pub(super) throttle: Throttle,
     tally: Tally,
     output: RefCell<Output>,
     has_output: Bell,
@@ -77,13 +79,14 @@ impl Line {
         stream: Stream,
         broker_address: SocketAddr,
     ) -> Rc<Self> {
-        let (tally, output, has_output, drained, closed) = Default::default();
+        let (throttle, tally, output, has_output, drained, closed) = Default::default();
         let bulk_replies = Semaphore::new(MAX_BULK_REPLIES);
         let line = Rc::new(Self {
             broker,
             broker_address,
             stream,
             rations,
+            throttle,
             tally,
             output,
             has_output,
@@ -143,7 +146,7 @@ impl Line {
         self.tally.unread.get()
     }
 
-    pub fn note_read(&self) {
+    pub(super) fn note_heard(&self) {
         self.tally.silent_sweeps.set(0);
     }
 

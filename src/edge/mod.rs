@@ -5,6 +5,7 @@ mod output;
 mod rations;
 pub mod recall;
 mod reception;
+mod throttle;
 pub mod tls;
 
 pub use line::{Hold, Line};

@@ -24,6 +24,10 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// One core's end of a protocol.
 pub trait Protocol {
+    /// How many connections one counts for, by the memory that it takes.
+    fn weight(&self) -> usize {
+        1
+    }
     /// Returns when the client has left.
     fn serve(&self, line: Rc<Line>) -> LocalFuture<'_, ()>;
     /// Answers the first request with `remark`. It is given a second for that.
@@ -109,16 +113,16 @@ struct Core {
 
 impl Core {
     async fn accept(self: Rc<Self>, port: Port, protocol: usize) {
-        let listener = port.listen_here();
+        let (listener, weight) = (port.listen_here(), self.protocols[protocol].weight());
         let loads = || self.connections.iter().map(|load| load.load(Ordering::Relaxed));
         loop {
             match listener.accept().await {
-                Ok(accepted) if loads().sum::<usize>() >= self.max_connections => {
+                Ok(accepted) if loads().sum::<usize>() + weight > self.max_connections => {
                     self.broker.spawn(self.clone().turn_away((accepted, protocol)));
                 }
                 Ok(accepted) => {
                     let (_, core) = loads().zip(0..).min().expect("there are cores");
-                    self.connections[core].fetch_add(1, Ordering::Relaxed);
+                    self.connections[core].fetch_add(weight, Ordering::Relaxed);
                     self.outbox.post(core, (accepted, protocol));
                 }
                 Err(error) => {
@@ -146,7 +150,7 @@ impl Core {
             line.close();
             self.served.borrow_mut().remove(slot);
         }
-        self.connections[self.outbox.core()].fetch_sub(1, Ordering::Relaxed);
+        self.connections[self.outbox.core()].fetch_sub(self.protocols[protocol].weight(), Ordering::Relaxed);
     }
 
     /// Gives the reason, if a request comes soon and few others are being told.
@@ -154,7 +158,7 @@ impl Core {
         let Some(line) = self.open(accepted) else { return };
         if let Some(_turn) = self.turning_away.try_acquire() {
             let remark = format!(
-                "the broker has {} connections, which is all that its limits of open files and memory allow",
+                "the broker is at the {} connections that its limits of open files and memory allow",
                 self.max_connections
             );
             tracing::warn!("refusing {}: {remark}", line.stream.peer());

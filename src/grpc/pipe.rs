@@ -8,6 +8,8 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
+use futures_channel::oneshot;
+use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::edge::Line;
@@ -52,22 +54,45 @@ impl AsyncRead for Pipe {
             }
             return Poll::Ready(Ok(()));
         }
-        while let Some(waiting) = delay {
-            ready!(waiting.as_mut().poll(context));
-            *delay = line.congestion().map(|drained| Box::pin(drained) as _);
+        loop {
+            if let Some(waiting) = delay.as_mut() {
+                ready!(waiting.as_mut().poll(context));
+            }
+            *delay = obstacle(line);
+            if delay.is_none() {
+                break;
+            }
         }
         let buffer = &mut read_buffer.borrow_mut()[..];
         let len = ready!(line.stream.poll_read(context, buffer))?;
-        line.note_read();
         let (now, later) = buffer[..len].split_at(len.min(out.remaining()));
         out.put_slice(now);
         *ahead = Bytes::copy_from_slice(later);
-        // `h2` reads for as long as there is anything, which would leave no turn to the calls or to other clients.
-        if len > 0 {
-            *delay = Some(line.broker.host.pause());
-        }
+        *delay = (len > 0).then(|| interlude(line.clone(), len, len < buffer.len()));
         Poll::Ready(Ok(()))
     }
+}
+
+fn obstacle(line: &Rc<Line>) -> Option<LocalFuture<'static, ()>> {
+    if let Some(drained) = line.congestion() {
+        return Some(Box::pin(drained));
+    }
+    let line = line.must_await_disk(false).then(|| line.clone())?;
+    Some(Box::pin(async move { line.await_disk().await }))
+}
+
+/// Gives the calls that were read, and other clients, their turn. It takes a task of its own, since `h2`
+/// polls again for each call, and reads for as long as it can.
+fn interlude(line: Rc<Line>, len: usize, is_drained: bool) -> LocalFuture<'static, ()> {
+    let ((end, ended), host) = (oneshot::channel::<()>(), line.broker.host.clone());
+    host.spawn(Box::pin(async move {
+        if !is_drained {
+            line.broker.host.pause().await;
+        }
+        line.note_read(len, is_drained);
+        drop(end);
+    }));
+    Box::pin(ended.map(drop))
 }
 
 /// The line takes all that it is given, and no more is read while the client is behind.

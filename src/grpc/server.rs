@@ -38,6 +38,10 @@ pub struct Server {
 }
 
 impl Protocol for Server {
+    fn weight(&self) -> usize {
+        3
+    }
+
     fn serve(&self, line: Rc<Line>) -> LocalFuture<'_, ()> {
         Box::pin(self.run(line, None))
     }

@@ -9,7 +9,6 @@ use super::codec::codes::response;
 use super::codec::{FrameWriter, Head};
 use super::fault::Fault;
 use super::handlers::Session;
-use super::intake::Intake;
 use crate::broker::{Broker, Link};
 use crate::edge::{Line, Output};
 
@@ -21,22 +20,14 @@ pub struct Connection {
     pub line: Rc<Line>,
     pub link: Link,
     pub session: Session,
-    pub intake: Intake,
     /// Apart from the line's bulk turns, so that a flood of failures holds up no pull.
     pub copies: Semaphore,
 }
 
 impl Connection {
     pub fn new(line: Rc<Line>) -> Rc<Self> {
-        let (broker, (session, intake)) = (line.broker.clone(), Default::default());
-        Rc::new(Self {
-            link: broker.new_link(),
-            broker,
-            line,
-            session,
-            intake,
-            copies: Semaphore::new(MAX_COPIES),
-        })
+        let (broker, session) = (line.broker.clone(), Session::default());
+        Rc::new(Self { link: broker.new_link(), broker, line, session, copies: Semaphore::new(MAX_COPIES) })
     }
 
     /// Serves the client until it leaves.

@@ -1,25 +1,14 @@
 //! Reading a client's requests, no faster than the disk takes its sends or memory its frames.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Poll, ready};
-use std::time::Duration;
 
 use super::codec::{Framer, Malformed};
 use super::connection::Connection;
 use super::handlers;
-use crate::broker::MAX_SEND_WAIT;
 use crate::edge::{Line, RETRY};
-
-#[derive(Default)]
-pub struct Intake {
-    /// A client that has only ever consumed is not slowed down.
-    pub has_sent: Cell<bool>,
-    /// What is being read has waited too long, so a send that finds no room is refused. That lets the
-    /// acknowledgements and renewals behind it through.
-    pub is_overdue: Cell<bool>,
-}
 
 enum Step {
     Read { len: usize, is_drained: bool },
@@ -27,24 +16,17 @@ enum Step {
     AwaitMemory,
 }
 
-/// The bytes that were in the socket when reading first paused, and the uptime by which they must be read.
-type Backlog = Option<(usize, Duration)>;
-
 impl Connection {
     /// Returns when the client has left. All connections of a core share the `read_buffer`.
     pub(super) async fn read_requests(
         self: &Rc<Self>,
         read_buffer: &RefCell<Box<[u8]>>,
     ) -> Result<(), Malformed> {
-        let (intake, line, rations, host) = (&self.intake, &self.line, &self.line.rations, &self.broker.host);
-        let (mut framer, mut backlog, mut finishing, mut is_new) =
-            (Framer::default(), Backlog::None, None, true);
+        let (line, rations, host) = (&self.line, &self.line.rations, &self.broker.host);
+        let (mut framer, mut finishing, mut is_new) = (Framer::default(), None, true);
         while line.room_to_reply().await {
             let step = poll_fn(|context| {
-                if (is_new || intake.has_sent.get())
-                    && !intake.is_overdue.get()
-                    && !self.broker.has_room_to_send()
-                {
+                if line.must_await_disk(is_new) {
                     return Poll::Ready(Ok(Step::AwaitDisk));
                 }
                 let mut buffer = &mut read_buffer.borrow_mut()[..];
@@ -69,22 +51,12 @@ impl Connection {
             match step.await? {
                 Step::Read { len: 0, .. } => break,
                 Step::Read { len, is_drained } => {
-                    line.note_read();
-                    backlog = backlog
-                        .filter(|&(left, _)| left > len)
-                        .map(|(left, deadline)| (left - len, deadline));
-                    if is_drained {
-                        intake.is_overdue.set(false);
-                    } else {
+                    line.note_read(len, is_drained);
+                    if !is_drained {
                         host.pause().await;
                     }
                 }
-                Step::AwaitDisk => {
-                    let (_, deadline) =
-                        *backlog.get_or_insert((line.stream.unread_len(), host.uptime() + MAX_SEND_WAIT));
-                    intake.is_overdue.set(!self.broker.room_to_send(deadline).await);
-                    backlog = backlog.filter(|&(left, _)| left > 0);
-                }
+                Step::AwaitDisk => line.await_disk().await,
                 Step::AwaitMemory => {
                     // The turn would be wasted on a client that has stopped.
                     finishing = rations.finishing.try_lock().filter(|_| line.stream.unread_len() > 0);

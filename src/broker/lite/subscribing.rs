@@ -12,7 +12,7 @@ use crate::broker::pop::{Party, Reader};
 use crate::broker::shard::Shard;
 use crate::broker::{Broker, Link, Reason, Refusal, Target};
 use crate::runtime::Millis;
-use crate::store::TopicId;
+use crate::store::{ShardId, TopicId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LiteEdit {
@@ -110,7 +110,7 @@ impl Broker {
         group: &Group,
         topic: &Topic,
         Request { topic: id, party, edit, .. }: Request,
-        names: &BTreeMap<u8, HashSet<Arc<str>>>,
+        names: &BTreeMap<ShardId, HashSet<Arc<str>>>,
     ) -> Result<(), Refusal> {
         let count_at = |shard| {
             let names = names.get(&shard).cloned().unwrap_or_default();
@@ -144,21 +144,24 @@ impl Broker {
             before.difference(&names).for_each(|name| _ = shard.remove_subscription(topic, party, name));
         }
         for name in names {
-            let mut rivals = shard.subscribers_to(topic, &name);
-            rivals.retain(|other| settings.is_exclusive && other.group == party.group && *other != party);
+            let rivals = || {
+                let is_rival =
+                    |other: &Party| settings.is_exclusive && other.group == party.group && *other != party;
+                shard.subscribers_to(topic, &name).into_iter().filter(is_rival).collect::<Vec<_>>()
+            };
             let from_first = |wanted: bool| wanted.then_some(LiteStart::Offset(0));
             let start = match edit {
                 LiteEdit::Remove => from_first(
                     shard.remove_subscription(topic, party, &name) && settings.rewinds_on_unsubscribe,
                 ),
                 // It has yet to hear that it has lost this one.
-                LiteEdit::Replace if !rivals.is_empty() => {
-                    self.notify_lite_lost(link, name);
+                LiteEdit::Replace if !rivals().is_empty() => {
+                    self.notify_lite_lost(link, name.clone());
                     continue;
                 }
                 LiteEdit::Replace => None,
                 LiteEdit::Add(start) => {
-                    start.or(from_first(!rivals.is_empty() && settings.rewinds_on_takeover))
+                    start.or(from_first(!rivals().is_empty() && settings.rewinds_on_takeover))
                 }
             };
             if let Some((start, queue)) = start.zip(shard.lite_queue(topic, &name)) {
@@ -174,27 +177,16 @@ impl Broker {
             }
             if edit != LiteEdit::Remove {
                 shard.add_subscription(topic, party, &name)?;
-                self.oust_rivals(shard, (topic, party), settings, &name);
+                for rival in rivals() {
+                    shard.remove_subscription(topic, rival, &name);
+                    shard
+                        .link_of(topic, rival)
+                        .into_iter()
+                        .for_each(|link| self.notify_lite_lost(link, name.clone()));
+                }
             }
         }
         self.take_stock(shard, topic);
         Ok(())
-    }
-
-    fn oust_rivals(
-        self: &Rc<Self>,
-        shard: &Shard,
-        (topic, party): (TopicId, Party),
-        settings: &LiteSettings,
-        name: &Arc<str>,
-    ) {
-        let is_rival = |other: &Party| settings.is_exclusive && other.group == party.group && *other != party;
-        for rival in shard.subscribers_to(topic, name).into_iter().filter(is_rival) {
-            shard.remove_subscription(topic, rival, name);
-            shard
-                .link_of(topic, rival)
-                .into_iter()
-                .for_each(|link| self.notify_lite_lost(link, name.clone()));
-        }
     }
 }

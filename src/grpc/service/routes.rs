@@ -2,6 +2,7 @@
 //! client where the broker is, and how many receives to keep open.
 
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use super::draft::wire_type;
 use super::{group_name, topic_name};
@@ -19,7 +20,7 @@ const MAX_ADDRESSES: usize = 32;
 const MAX_HOST: usize = 255;
 
 /// Finds a topic, creating it if that is switched on. A client asks for its route before anything else.
-pub async fn settings_of(broker: &std::rc::Rc<Broker>, name: &str) -> Result<TopicSettings, Fault> {
+pub async fn settings_of(broker: &Rc<Broker>, name: &str) -> Result<TopicSettings, Fault> {
     if broker.topic(name).is_err_and(|refusal| refusal.reason == Reason::NoTopic) {
         Box::pin(broker.auto_create_topic(name, Some(u32::MAX), MessageType::Mixed)).await?;
     }

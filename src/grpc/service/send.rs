@@ -8,13 +8,14 @@ use smallvec::SmallVec;
 
 use super::draft::{Draft, given};
 use super::{done, refuse, routes, topic_name};
-use crate::broker::{Acknowledge, Decision, MAX_SEND_WAIT, MessageType, Outcome, Receipt, Refusal};
+use crate::broker::{Acknowledge, Decision, MessageType, Outcome, Receipt, Refusal};
 use crate::edge::recall;
 use crate::grpc::call::Call;
 use crate::grpc::codes::{resolution, status};
 use crate::grpc::connection::Connection;
 use crate::grpc::dialect::Dialect;
 use crate::grpc::fault::Fault;
+use crate::grpc::framing::MAX_MESSAGE;
 use crate::grpc::messages::{
     self, EndTransactionRequest, RecallRequest, RecallResponse, SendRequest, SendResponse, SendResult,
     Status, Time,
@@ -58,6 +59,7 @@ pub async fn send(mut call: Call) {
 
 async fn prepare(call: &mut Call) -> Result<(Vec<messages::Message>, Drafts), Fault> {
     let (SendRequest { messages }, _hold) = call.request(true).await?;
+    call.connection.line.admit_send()?;
     let (broker, corrupted) =
         (&call.connection.broker, |remark| Fault::new(status::MESSAGE_CORRUPTED, remark));
     let first = messages.first().ok_or_else(|| corrupted("the request has no message"))?;
@@ -77,7 +79,7 @@ async fn prepare(call: &mut Call) -> Result<(Vec<messages::Message>, Drafts), Fa
     for message in &messages {
         drafts.push(Draft::of(message)?);
         plain_bytes += drafts[drafts.len() - 1].body.len();
-        if plain_bytes > crate::grpc::framing::MAX_MESSAGE {
+        if plain_bytes > MAX_MESSAGE {
             return Err(Fault::new(status::PAYLOAD_TOO_LARGE, "the batch is too large when decompressed"));
         }
     }
@@ -94,10 +96,6 @@ async fn prepare(call: &mut Call) -> Result<(Vec<messages::Message>, Drafts), Fa
         return Err(Fault::new(status::FORBIDDEN, format!("topic {topic} has no queue that can be written")));
     } else if drafts[0].message_type == MessageType::Transaction {
         call.connection.session(&call.caller)?.produce(topic);
-    }
-    if !broker.has_room_to_send() {
-        Box::pin(broker.room_to_send(broker.host.uptime() + MAX_SEND_WAIT)).await;
-        broker.require_room_to_send()?;
     }
     Ok((messages, drafts))
 }

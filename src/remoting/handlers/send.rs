@@ -90,10 +90,7 @@ pub fn send(connection: &Rc<Connection>, request: Command<'_>) -> Handled {
     if names::is_retry(fields.topic) {
         return in_task(connection, request, send_to_retry);
     }
-    connection.intake.has_sent.set(true);
-    if connection.intake.is_overdue.get() {
-        connection.broker.require_room_to_send()?;
-    }
+    connection.line.admit_send()?;
     // Once one send is parked, later ones must not overtake it, even if the topic has appeared.
     if !connection.session.parked_sends.0.borrow().contains_key(fields.topic) {
         match connection.broker.topic(fields.topic) {
