@@ -39,7 +39,7 @@ pub struct Server {
 
 impl Protocol for Server {
     fn weight(&self) -> usize {
-        3
+        6
     }
 
     fn serve(&self, line: Rc<Line>) -> LocalFuture<'_, ()> {

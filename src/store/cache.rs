@@ -1,7 +1,7 @@
 //! Pages of logs and indexes that were read from disk. One cache serves all the shards of a core, and
 //! is apart from their tails, so that draining a backlog cannot evict what is recent.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::num::NonZero;
 use std::rc::Rc;
 
@@ -45,39 +45,9 @@ impl Source<'_> {
     }
 }
 
-struct Shelf {
-    pages: LruCache<(FileKey, usize), Page>,
-    bytes: usize,
-}
-
-/// Pages of logs, and of indexes. Most of the first are read once, and must not push out the second.
-struct Shelves([Shelf; 2]);
-
-impl Shelves {
-    fn of(&mut self, (_, name): FileKey) -> &mut Shelf {
-        &mut self.0[usize::from(matches!(name, Name::Index(_)))]
-    }
-
-    /// Makes room at the cost of the fuller shelf.
-    fn put(&mut self, file: FileKey, number: usize, page: Page, memory: usize) {
-        let shelf = self.of(file);
-        shelf.bytes += page.len() + OVERHEAD_PER_PAGE;
-        shelf.pages.put((file, number), page);
-        let [logs, indexes] = &mut self.0;
-        while logs.bytes + indexes.bytes > memory {
-            let fuller = if logs.bytes > indexes.bytes { &mut *logs } else { &mut *indexes };
-            fuller.bytes -= fuller.pages.pop_lru().map_or(0, |(_, oldest)| oldest.len() + OVERHEAD_PER_PAGE);
-        }
-    }
-
-    fn remove(&mut self, file: FileKey, number: usize) {
-        let shelf = self.of(file);
-        shelf.bytes -= shelf.pages.pop(&(file, number)).map_or(0, |page| page.len() + OVERHEAD_PER_PAGE);
-    }
-}
-
 pub struct Cache {
-    shelves: RefCell<Shelves>,
+    pages: RefCell<LruCache<(FileKey, usize), Page>>,
+    bytes: Cell<usize>,
     memory: usize,
     files: RefCell<LruCache<FileKey, Handle>>,
     /// Pages that some task is reading. Others wait for it instead of reading them again.
@@ -91,10 +61,8 @@ impl Cache {
     pub fn new(memory: usize, open_files: usize) -> Self {
         Self {
             // A bounded one would allocate its whole table at once.
-            shelves: RefCell::new(Shelves(std::array::from_fn(|_| Shelf {
-                pages: LruCache::unbounded(),
-                bytes: 0,
-            }))),
+            pages: RefCell::new(LruCache::unbounded()),
+            bytes: Cell::new(0),
             memory,
             files: RefCell::new(LruCache::new(NonZero::new(open_files).unwrap_or(NonZero::<usize>::MIN))),
             loading: RefCell::default(),
@@ -104,12 +72,9 @@ impl Cache {
         }
     }
 
-    fn cached(&self, source: &Source<'_>, number: usize) -> Option<Page> {
-        self.shelves.borrow_mut().of(source.key()).pages.get(&(source.key(), number)).cloned()
-    }
-
     pub(super) async fn page(&self, source: &Source<'_>, number: usize) -> Result<Page> {
-        match self.cached(source, number) {
+        let cached = self.pages.borrow_mut().get(&(source.key(), number)).cloned();
+        match cached {
             Some(page) => Ok(page),
             None => Ok(Box::pin(self.pages(source, &[number])).await?.remove(0)),
         }
@@ -121,7 +86,7 @@ impl Cache {
         loop {
             let mut claimed = Vec::new();
             for (slot, &number) in found.iter_mut().zip(numbers).filter(|(slot, _)| slot.is_none()) {
-                *slot = self.cached(source, number);
+                *slot = self.pages.borrow_mut().get(&(source.key(), number)).cloned();
                 if slot.is_none() && !self.loading.borrow().contains(&(source.key(), number)) {
                     self.claim_around(source, number, &mut claimed);
                 }
@@ -149,8 +114,7 @@ impl Cache {
 
     /// Claims a missing page, and those around it that are missing too.
     fn claim_around(&self, source: &Source<'_>, number: usize, claimed: &mut Vec<usize>) {
-        let (mut shelves, mut loading) = (self.shelves.borrow_mut(), self.loading.borrow_mut());
-        let pages = &shelves.of(source.key()).pages;
+        let (pages, mut loading) = (self.pages.borrow(), self.loading.borrow_mut());
         let reach = if number < source.settled_pages { self.reach.pages() } else { 1 };
         let around = number / reach * reach
             ..(number + 1).next_multiple_of(reach).min(source.settled_pages.max(number + 1));
@@ -178,13 +142,20 @@ impl Cache {
         let _turn = self.reads.acquire().await;
         let bytes = file.read(run[0] * source.page_len, run.len() * source.page_len).await?;
         let mut contents = bytes.chunks(source.page_len);
+        let mut cached = self.pages.borrow_mut();
         let admit = |&number: &usize| {
             let sound = contents.next().filter(|page| (source.is_sound)(number, page));
             let damaged = || {
                 source.folder.damaged(source.name, number * source.page_len, "a page is missing or unsound")
             };
             let page = Page::from(sound.ok_or_else(damaged)?);
-            self.shelves.borrow_mut().put(source.key(), number, page.clone(), self.memory);
+            self.bytes.update(|bytes| bytes + page.len() + OVERHEAD_PER_PAGE);
+            cached.put((source.key(), number), page.clone());
+            while self.bytes.get() > self.memory
+                && let Some((_, oldest)) = cached.pop_lru()
+            {
+                self.bytes.update(|bytes| bytes - oldest.len() - OVERHEAD_PER_PAGE);
+            }
             Ok(page)
         };
         run.iter().map(admit).collect()
@@ -202,7 +173,10 @@ impl Cache {
     /// Frees all that is held of a file that is being deleted, and had fewer than this many `pages`.
     pub(super) fn forget(&self, shard: ShardId, name: Name, pages: usize) {
         self.close(shard, name);
-        (0..pages).for_each(|number| self.shelves.borrow_mut().remove((shard, name), number));
+        let mut cached = self.pages.borrow_mut();
+        for page in (0..pages).filter_map(|number| cached.pop(&((shard, name), number))) {
+            self.bytes.update(|bytes| bytes - page.len() - OVERHEAD_PER_PAGE);
+        }
     }
 
     /// Makes the next read open the file anew.
