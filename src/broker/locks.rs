@@ -90,6 +90,12 @@ impl Shard {
         self.store.ledger().locks.contains_key(&seat) && self.host.uptime() < renewed_at() + LEASE
     }
 
+    /// A holder that shuts down lets go while its pull is still waiting.
+    pub(super) fn is_read_in_order(&self, seat: Seat) -> bool {
+        let is_recent = |&renewed_at: &Duration| self.host.uptime() < renewed_at + LEASE;
+        self.is_locked(seat) || self.renewals.last.borrow().get(&seat).is_some_and(is_recent)
+    }
+
     async fn lock(&self, group: GroupId, client: String, mut queues: Vec<QueueKey>) -> Vec<QueueKey> {
         let mut taken = Vec::new();
         queues.retain(|&queue| {

@@ -99,6 +99,17 @@ fn a_pop_leaves_a_message_for_the_member_that_wants_it() {
 }
 
 #[test]
+fn an_ordered_queue_sets_nothing_aside_between_two_holders() {
+    let rig = Rig::new(9, 1);
+    let (leaving, _staying) = (rig.join("a", &[("T", "a")]), rig.join("b", &[("T", "a || b")]));
+    assert_eq!(rig.run(leaving.core.lock(GROUP, "a", &[("T", 0)])), Ok(vec![true]));
+    rig.send(0, &["b1", "a2"]);
+    rig.run(leaving.core.unlock(GROUP, "a", &[("T", 0)]));
+    assert_eq!(leaving.pull("T", 0, 0), (Status::NothingNew, 0, String::new()));
+    assert!(rig.contents(RETRIES).is_empty());
+}
+
+#[test]
 fn an_ordered_pop_stops_at_a_message_for_another_member() {
     let rig = Rig::new(7, 1);
     rig.set_group(GroupSettings { is_ordered: true, ..GroupSettings::default() });

@@ -230,7 +230,8 @@ impl Shard {
             _ if offset == bounds.end => return without_messages(Status::NothingNew, offset, false),
             _ => {}
         }
-        let is_ordered = !matches!(wants, Wants::Retries { .. }) && (read.is_ordered || self.is_locked(seat));
+        let is_ordered =
+            !matches!(wants, Wants::Retries { .. }) && (read.is_ordered || self.is_read_in_order(seat));
         let scanned = self.scan(seat.queue, offset..bounds.end, room, wants, is_ordered).await?;
         let status = match scanned.next {
             _ if !scanned.taken.is_empty() => Status::Found,
