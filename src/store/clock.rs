@@ -7,6 +7,7 @@ use crate::runtime::Millis;
 
 /// Ticks are thinned out so that none is further than this share of its age from the next.
 const PRECISION: Millis = 32;
+const LATEST: Millis = 1 << 53;
 
 /// Oldest first: a running time, and where the log ended then.
 #[derive(Default, Serialize, Deserialize)]
@@ -17,7 +18,9 @@ impl Clock {
         self.0.last().map_or(0, |&(running, _)| running)
     }
 
+    /// The clock never goes back or overflows, whatever a record says.
     pub fn tick(&mut self, now: Millis, position: Position) {
+        let now = now.min(LATEST).max(self.last_tick());
         self.0.push((now, position));
         let is_dense =
             |three: &[(Millis, Position)]| (three[2].0 - three[0].0) * PRECISION < now - three[2].0;
@@ -40,6 +43,13 @@ impl Clock {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn it_never_goes_back() {
+        let mut clock = Clock::default();
+        [5, 9, 1, Millis::MAX, 2].into_iter().for_each(|now| clock.tick(now, Position(0)));
+        assert_eq!(clock.last_tick(), LATEST);
+    }
 
     #[test]
     fn it_stays_small_and_errs_only_towards_young() {
