@@ -18,6 +18,8 @@ const TURN: Duration = Duration::from_micros(500);
 const MAX_TURNS: u32 = 200;
 const MAX_TURNS_WITH_A_MATCH: u32 = 4;
 const ENTRIES_AT_ONCE: usize = 1024;
+/// Offsets that a repair has lost are passed one by one, and a damaged log can claim any number.
+const MAX_LOST: u32 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
@@ -165,8 +167,8 @@ impl Shard {
         let (reach, end) = (wants.reach(), offsets.end);
         let (mut scanned, mut is_full) =
             (Scanned { next: offsets.start, ..Scanned::default() }, room.messages == 0);
-        let (mut turns, mut turn_ends) = (0, None);
-        while !is_full && scanned.next < end {
+        let (mut turns, mut turn_ends, mut lost) = (0, None, 0);
+        while !is_full && scanned.next < end && lost < MAX_LOST {
             if (reach > Reach::Nothing || scanned.next > offsets.start)
                 && self.host.uptime() > *turn_ends.get_or_insert(self.host.uptime() + TURN)
             {
@@ -189,6 +191,8 @@ impl Shard {
             if entries.is_empty() {
                 break;
             }
+
+            lost += u32::from(entries[0].is_lost());
 
             // The index decides which are worth reading, and `passed` is how far that takes the scan.
             let (mut chosen, mut passed, mut bytes) = (Vec::new(), scanned.next, scanned.taken.len());

@@ -20,3 +20,11 @@ fn no_mutation_of_a_sound_input_does_harm() {
         assert!((0..rounds).map(mutate).filter(|input| !(target.run)(input)).count() > 0, "{}", target.name);
     }
 }
+
+#[test]
+fn a_forged_tick_or_a_vast_gap_in_offsets_does_no_harm() {
+    let backward_tick = b"pplain\x01l,ain\x01\0\xff\xff\0";
+    let vast_gap = b"\x30\xfa\x8d\xff\xfa\x8d\0\0";
+    assert!(files::segments(vast_gap));
+    files::segments(backward_tick);
+}
