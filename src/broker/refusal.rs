@@ -45,6 +45,12 @@ impl Reason {
     }
 }
 
+impl Refusal {
+    pub fn client_has_left() -> Self {
+        Reason::Unavailable.because("the client has left")
+    }
+}
+
 impl From<store::Error> for Refusal {
     fn from(error: store::Error) -> Self {
         tracing::error!("a read failed: {error}");

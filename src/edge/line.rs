@@ -248,7 +248,7 @@ impl Line {
             drop(shared);
             self.broker.host.sleep(RETRY).await;
         }
-        Err(Reason::Unavailable.because("the client has left"))
+        Err(Refusal::client_has_left())
     }
 
     /// Takes room for a request of `len` bytes, if there is any. Those that `may_linger` get less of it, so

@@ -68,7 +68,7 @@ impl Session {
     }
 
     pub fn require_alive(&self) -> Result<(), Refusal> {
-        if self.has_ended.get() { Err(Reason::Unavailable.because("the client has left")) } else { Ok(()) }
+        if self.has_ended.get() { Err(Refusal::client_has_left()) } else { Ok(()) }
     }
 
     /// The names must be sound, or every later announcement would fail.

@@ -119,6 +119,11 @@ impl Shard {
         self.store.ledger().lite.get(&topic).map(read)
     }
 
+    pub(super) fn lite_queues(&self, topic: TopicId) -> Vec<QueueKey> {
+        let keys = |table: &Table| table.queues().map(|queue| QueueKey { topic, queue }).collect();
+        self.with_lite_table(topic, keys).unwrap_or_default()
+    }
+
     pub(super) fn lite_queue(&self, topic: TopicId, name: &str) -> Option<QueueKey> {
         Some(QueueKey { topic, queue: self.with_lite_table(topic, |table| table.queue(name))?? })
     }
@@ -158,11 +163,8 @@ impl Broker {
         let topics: Vec<_> = shard.store.ledger().lite.keys().copied().collect();
         for topic in topics {
             let expiry = self.catalog.borrow().topic_by_id(topic).and_then(|topic| topic.policy.lite_expiry);
-            let queues = shard.with_lite_table(topic, |table| table.queues().collect::<Vec<_>>());
             let (mut idle, mut ends) = (Vec::new(), Vec::new());
-            for (number, queue) in
-                queues.into_iter().flatten().map(|queue| QueueKey { topic, queue }).enumerate()
-            {
+            for (number, queue) in shard.lite_queues(topic).into_iter().enumerate() {
                 let (end, last_stored_at) = shard.store.last_appended(queue);
                 if shard.store.bounds(queue).start == end {
                     idle.push(queue);

@@ -36,20 +36,20 @@ impl Broker {
 
     pub(in crate::broker) fn notify_lite_lost(&self, link: Link, name: Arc<str>) {
         self.run_on(link.core, move |broker| {
-            broker
-                .members
-                .clients
-                .borrow()
-                .get(&link)
-                .into_iter()
-                .for_each(|client| client.lite_topic_lost(&name));
+            broker.with_client(link, |client| client.lite_topic_lost(&name));
         });
     }
 
+    /// Does nothing unless the client is connected to this core.
+    pub(super) fn with_client(&self, link: Link, visit: impl FnOnce(&dyn Client)) {
+        if let Some(client) = self.members.clients.borrow().get(&link) {
+            visit(&**client);
+        }
+    }
+
     fn with_local_members(&self, group: &str, visit: impl Fn(&Member, &dyn Client)) {
-        let clients = self.members.clients.borrow();
         for (link, member) in &self.roster(group).members {
-            clients.get(link).into_iter().for_each(|client| visit(member, &**client));
+            self.with_client(*link, |client| visit(member, client));
         }
     }
 

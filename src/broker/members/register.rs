@@ -152,13 +152,7 @@ impl Broker {
                 Some(left) => self.host.sleep(left).await,
                 None => {
                     self.on_core(link.core, async move |broker| {
-                        broker
-                            .members
-                            .clients
-                            .borrow()
-                            .get(&link)
-                            .into_iter()
-                            .for_each(|client| client.disconnect());
+                        broker.with_client(link, |client| client.disconnect());
                         broker.depart(link).await;
                     })
                     .await;

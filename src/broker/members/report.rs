@@ -84,9 +84,7 @@ impl Broker {
             let (id, topic_id, is_lite) = (group.id, topic.id, group.reads_lite_topics_of(name));
             let count = async move |shard: &Shard, mut queues: Vec<QueueKey>| {
                 if is_lite {
-                    let lite = shard.with_lite_table(topic_id, |table| table.queues().collect::<Vec<_>>());
-                    queues =
-                        lite.into_iter().flatten().map(|queue| QueueKey { topic: topic_id, queue }).collect();
+                    queues = shard.lite_queues(topic_id);
                 }
                 shard.write_gathered();
                 queues.into_iter().map(|queue| shard.unconsumed(Seat { group: id, queue })).sum::<u64>()

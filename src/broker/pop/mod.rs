@@ -83,7 +83,6 @@ impl Broker {
         check_invisible(pop.invisible)?;
         let (topic, deadline) = (self.topic(pop.topic)?.id, self.host.uptime() + pop.wait.min(MAX_WAIT));
         self.subscribe(pop.group, pop.topic, None).await?;
-        let left = || Reason::Unavailable.because("the client has left");
         let (mut place, mut abandoned) = (None, pin!(abandoned));
         loop {
             let held = match poll_once(turn()).await {
@@ -93,7 +92,7 @@ impl Broker {
                     place = None;
                     let give_up = async {
                         abandoned.as_mut().await;
-                        Err(left())
+                        Err(Refusal::client_has_left())
                     };
                     turn().or(give_up).await?
                 }
@@ -112,7 +111,7 @@ impl Broker {
                     Extension { invisible: 0, is_uncounted: true },
                 )
                 .await;
-                return Err(left());
+                return Err(Refusal::client_has_left());
             }
 
             let time_left = deadline.saturating_sub(self.host.uptime());
@@ -128,7 +127,7 @@ impl Broker {
                 };
                 let give_up = async {
                     abandoned.as_mut().await;
-                    Err(left())
+                    Err(Refusal::client_has_left())
                 };
                 give_up.or(wait).await?;
             }
