@@ -38,7 +38,7 @@ use anyhow::ensure;
 use bytesize::ByteSize;
 use catalog::GroupId;
 pub use catalog::{
-    Backoff, Group, GroupSettings, LiteSettings, Permission, Policy, Topic, TopicSettings, names,
+    Backoff, Group, GroupSettings, Listing, LiteSettings, Permission, Policy, Topic, TopicSettings, names,
 };
 pub use filter::{Filter, Language};
 use futures_util::future::join_all;
@@ -124,6 +124,7 @@ pub struct Broker {
     shards: Vec<Option<Rc<Shard>>>,
     started_at: Duration,
     catalog: RefCell<catalog::Catalog>,
+    journal: catalog::Journal,
     unpublished: catalog::Unpublished,
     /// Groups below this are from before the start.
     first_new_group: Cell<GroupId>,
@@ -171,7 +172,8 @@ impl Broker {
         }
         let (sends, admission, started_at) =
             (send::Sends::new(&*host), admission::Admission::new(sixteenth), host.uptime());
-        let (catalog, unpublished, first_new_group, members, filters, lobby, deciding) = Default::default();
+        let (catalog, journal, unpublished, first_new_group, members, filters, lobby, deciding) =
+            Default::default();
         let dedup = dedup::Dedup::new(sixteenth, layout.homes.len());
         let broker = Rc::new(Self {
             config,
@@ -181,6 +183,7 @@ impl Broker {
             shards,
             started_at,
             catalog,
+            journal,
             unpublished,
             first_new_group,
             members,

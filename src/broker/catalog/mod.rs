@@ -2,6 +2,7 @@
 
 mod group;
 mod groups;
+mod listing;
 pub mod names;
 mod topic;
 mod topics;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use async_lock::Mutex;
 use foldhash::HashMap;
 pub use group::{Backoff, Group, GroupId, GroupSettings, LiteSettings, Subscribed, delay_of_level};
+pub use listing::{Journal, Listing};
 use serde::{Deserialize, Serialize};
 pub use topic::{MAX_QUEUES, Permission, Place, Policy, Topic, TopicSettings};
 
@@ -154,6 +156,7 @@ impl Broker {
         {
             self.own_shards().for_each(|shard| shard.upkeep.look_again());
         }
+        edits.iter().for_each(|edit| self.journal.note(edit));
         edits.into_iter().for_each(|edit| self.catalog.borrow_mut().apply(edit));
         if has_deletion {
             self.forget_deleted();
@@ -166,6 +169,7 @@ impl Broker {
         self.on_every_core(async move |broker| {
             broker.first_new_group.set(GroupId(catalog.next_id));
             broker.catalog.replace(catalog);
+            broker.journal.start_afresh();
             broker.forget_deleted();
             for shard in broker.own_shards() {
                 broker.resume_transactions(shard);
