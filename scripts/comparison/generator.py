@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from .servers import HOST, Failure, Rig, Server
+from .servers import Failure, Rig, Server
 
 # The options of `pintle bench`. True stands for a flag, a float for seconds, and None drops a default.
 Options = dict[str, int | float | str | None]
@@ -73,8 +73,8 @@ def started(rig: Rig, server: Server, options: Options, yielding: bool = False) 
     """A `yielding` run gets the CPU only when no other wants it, so it adds nothing to their latency."""
     command = ["chrt", "--idle", "0"] if yielding else []
     command += [str(rig.binary), "bench", "--json", f"--cpus={rig.load_cpu}"]
-    command += [f"--name-server={HOST}:{server.name_server_port}"]
-    command += [f"--endpoint={HOST}:{server.grpc_port}"] if options.get("protocol") == "grpc" else []
+    command += [f"--name-server={server.host}:{server.name_server_port}"]
+    command += [f"--endpoint={server.host}:{server.grpc_port}"] if options.get("protocol") == "grpc" else []
     command += [argument(name, value) for name, value in (DEFAULTS | options).items() if value is not None]
     pipe = subprocess.PIPE
     with (

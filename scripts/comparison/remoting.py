@@ -6,7 +6,7 @@ import struct
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .servers import HOST, Failure, Server
+from .servers import Failure, Server
 
 PULL, UPDATE_TOPIC, MAX_OFFSET, SEND = 11, 17, 30, 310
 
@@ -19,7 +19,7 @@ class Reply(NamedTuple):
 def call(server: Server, code: int, fields: Mapping[str, object], body: bytes = b"") -> Reply:
     texts = {name: str(value) for name, value in fields.items()}
     header = json.dumps({"code": code, "extFields": texts}).encode()
-    with socket.create_connection((HOST, server.broker_port), timeout=10) as connection:
+    with socket.create_connection((server.host, server.broker_port), timeout=10) as connection:
         connection.sendall(struct.pack(">ii", 4 + len(header) + len(body), len(header)) + header + body)
         with connection.makefile("rb") as replies:
             frame = replies.read(int.from_bytes(replies.read(4)))
@@ -39,8 +39,13 @@ def count_messages(server: Server, topic: str, queues: int) -> int:
     return sum(int(reply.fields["offset"]) for reply in replies)
 
 
-def stores_a_resend_once(server: Server, topic: str) -> bool:
+def send(server: Server, topic: str) -> Reply:
+    """Always the same message, under the same unique key."""
     fields = {"a": "compare", "b": topic, "c": "TBW102", "d": 4, "e": 0, "f": 0, "g": 0, "h": 0}
     fields["i"] = f"UNIQ_KEY\x01{'F' * 32}\x02"
-    first, second = (call(server, SEND, fields, b"resent").fields["queueOffset"] for _ in range(2))
+    return call(server, SEND, fields, b"resent")
+
+
+def stores_a_resend_once(server: Server, topic: str) -> bool:
+    first, second = (send(server, topic).fields["queueOffset"] for _ in range(2))
     return first == second

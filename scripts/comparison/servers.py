@@ -1,4 +1,4 @@
-"""Starts the servers on loopback, and stops them and deletes their data afterwards."""
+"""Starts the servers, and stops them and deletes their data afterwards."""
 
 import os
 import re
@@ -16,6 +16,8 @@ from typing import Self
 ROOT = Path(__file__).resolve().parents[2]
 APACHE = ROOT / "scripts/apache"
 APACHE_HEAP = "-Xms4g -Xmx4g -XX:+AlwaysPreTouch"
+# With the default wait, it refuses bursts as "broker busy".
+APACHE_SETTINGS = ["flushDiskType=SYNC_FLUSH", "waitTimeMillsInSendQueue=5000"]
 HOST = "127.0.0.1"
 START_TIMEOUT = 120
 SETTLE_SECONDS = 4
@@ -38,12 +40,19 @@ class Server:
     data: Path | None = None
     environment: dict[str, str] = field(default_factory=dict)
     grpc_port: int | None = None
+    host: str = HOST
+    # A command that runs it elsewhere, as the same process.
+    launcher: Sequence[str] = ()
+    # Descriptors of this process that it gets too.
+    inherited: Sequence[int] = ()
 
     def __enter__(self) -> Self:
         with tempfile.NamedTemporaryFile() as log, ExitStack() as unless_ready:
             started = time.monotonic()
-            pinned = ["taskset", "--cpu-list", str(self.cpu), *map(str, self.command)]
-            self.process = subprocess.Popen(pinned, stdout=log, stderr=log, env=os.environ | self.environment)
+            pinned = ["taskset", "--cpu-list", str(self.cpu), *self.launcher, *map(str, self.command)]
+            self.process = subprocess.Popen(
+                pinned, stdout=log, stderr=log, env=os.environ | self.environment, pass_fds=self.inherited
+            )
             unless_ready.push(self)
             while self.ready not in (output := Path(log.name).read_text(errors="replace")):
                 if self.process.poll() is not None or time.monotonic() > started + START_TIMEOUT:
@@ -108,6 +117,16 @@ def note(text: str) -> None:
     print(text, file=sys.stderr)
 
 
+def build() -> Path:
+    command = ["cargo", "build", "--release", "--locked", "--target-dir", "target"]
+    subprocess.run(command, cwd=ROOT, check=True)
+    return ROOT / "target/release/pintle"
+
+
+def install_apache() -> None:
+    subprocess.run([APACHE, "classpath"], check=True, stdout=subprocess.DEVNULL)
+
+
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A directory on the disk of the checkout: the usual one for temporary files may be in memory."""
@@ -163,8 +182,6 @@ class Rig:
 
     @contextmanager
     def apache(self, settings: Sequence[str] = (), has_proxy: bool = False) -> Iterator[Server]:
-        # This installs it, which may take longer than a start is allowed to.
-        subprocess.run([APACHE, "classpath"], check=True, stdout=subprocess.DEVNULL)
         names, broker, grpc = free_ports(3)
         with scratch() as data:
             name_server = [APACHE, "namesrv", data / "names", f"listenPort={names}"]
@@ -176,8 +193,7 @@ class Rig:
                 f"namesrvAddr={HOST}:{names}",
                 f"grpcServerPort={grpc}",
             ]
-            # With the default wait, it refuses bursts as "broker busy".
-            command += ["flushDiskType=SYNC_FLUSH", "waitTimeMillsInSendQueue=5000", *settings]
+            command += [*APACHE_SETTINGS, *settings]
             ready = "proxy boot success" if has_proxy else "boot success"
             java = {"JAVA_OPTS": APACHE_HEAP}
             with (
