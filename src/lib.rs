@@ -2,11 +2,12 @@
 //!
 //! Imports point down this list and never up; `docs/architecture.md` is the map.
 //!
-//! `cli` → `bench` → `remoting`, `grpc` → `edge` → `broker` → `store` → `runtime`
+//! `cli` → `bench` → `remoting`, `grpc` → `edge` → `cluster` → `broker` → `store` → `runtime`
 
 pub mod bench;
 pub mod broker;
 pub mod cli;
+pub mod cluster;
 pub mod edge;
 pub mod grpc;
 pub mod remoting;

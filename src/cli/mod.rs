@@ -27,7 +27,7 @@ enum Command {
     ///
     /// Every setting can also be given as a PINTLE_ variable, or as a key in the --config file.
     /// A flag wins over a variable, and a variable over the file.
-    Serve(settings::Settings),
+    Serve(Box<settings::Settings>),
     /// Measure a broker, pintle or Apache RocketMQ, and check what it delivers
     ///
     /// Exits with a failure if a message is lost, duplicated, reordered or damaged.
@@ -57,7 +57,7 @@ pub fn run() -> ExitCode {
         Command::Transaction(command) => admin::transaction(command).map(|()| ExitCode::SUCCESS),
         Command::Topic(command) => admin::topic(command).map(|()| ExitCode::SUCCESS),
         Command::Store(command) => store::run(command),
-        Command::Serve(settings) => serve::run(settings).map(|()| ExitCode::SUCCESS),
+        Command::Serve(settings) => serve::run(*settings).map(|()| ExitCode::SUCCESS),
         Command::Bench(args) => bench::run(*args),
     });
     outcome.unwrap_or_else(|error| {

@@ -4,11 +4,13 @@ use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 use futures_channel::oneshot;
+use futures_lite::FutureExt;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tokio_rustls::TlsAcceptor;
@@ -16,7 +18,9 @@ use tokio_rustls::TlsAcceptor;
 use super::settings::Settings;
 use super::{control, directories, fail};
 use crate::broker::{Broker, Config, Mail, Retention};
+use crate::cluster::visitors::Visitors;
 use crate::edge::{Advertised, MAX_TURNED_AWAY, Reception, tls};
+use crate::remoting::registrar::NameServers;
 use crate::runtime::cores::{self, Cpus};
 use crate::runtime::mailbox::{self, Address};
 use crate::runtime::net::Port;
@@ -39,7 +43,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     let mut config = Config {
         cluster_name: settings.cluster_name.clone(),
         broker_name: settings.broker_name.clone(),
-        auto_create_topics: settings.auto_create_topics,
+        auto_create_topics: settings.auto_create_topics.unwrap_or(settings.name_servers.is_empty()),
         flush: settings.flush,
         memory: settings
             .memory
@@ -79,7 +83,9 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
         .ok();
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     let (stop, stop_wanted) = oneshot::channel();
-    let mut front = Some(Front { banner, backups, stop_wanted });
+    let (name_servers, visitors) = (settings.name_servers, Arc::<Mutex<Visitors>>::default());
+    let registered = SocketAddr::new(advertised.ip.unwrap_or(settings.bind), advertised.port);
+    let mut front = Some(Front { banner, backups, name_servers, registered, stop_wanted });
     let mut ports = [vec![name_server, broker], vec![grpc]];
     let mut threads = Vec::new();
     for ((&cpu, address), reception) in cpus
@@ -96,6 +102,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
             reception,
             ports: std::mem::take(&mut ports),
             tls: tls.clone(),
+            visitors: visitors.clone(),
             front: front.take(),
         };
         threads.push(cores::start(cpu, move || async move {
@@ -106,7 +113,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     signals.forever().next();
     // From here on, a second signal ends the process at once. The log survives that too.
     for signal in [SIGTERM, SIGINT] {
-        signal_hook::flag::register_conditional_default(signal, std::sync::Arc::new(true.into()))?;
+        signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))?;
     }
     let (stopped, has_stopped) = oneshot::channel();
     stop.send(stopped).map_err(|_| anyhow!("the first core is gone"))?;
@@ -185,6 +192,9 @@ fn banner(
 struct Front {
     banner: String,
     backups: Option<control::Backups>,
+    name_servers: NameServers,
+    /// The address that they are given.
+    registered: SocketAddr,
     stop_wanted: oneshot::Receiver<oneshot::Sender<()>>,
 }
 
@@ -197,6 +207,7 @@ struct Core {
     /// Of remoting and of gRPC. The first core has them all.
     ports: [Vec<Port>; 2],
     tls: TlsAcceptor,
+    visitors: Arc<Mutex<Visitors>>,
     front: Option<Front>,
 }
 
@@ -213,15 +224,16 @@ impl Core {
         self.reception.start(
             &broker,
             vec![
-                (Box::<remoting::Server>::default(), remoting_ports),
+                (Box::new(remoting::Server::new(self.visitors)), remoting_ports),
                 (Box::new(grpc::Server::new(self.tls)), grpc_ports),
             ],
         );
-        if let Some(Front { banner, backups, stop_wanted }) = self.front {
+        if let Some(Front { banner, backups, name_servers, registered, stop_wanted }) = self.front {
             backups.into_iter().for_each(|backups| broker.spawn(backups.serve(broker.clone())));
             // A broker whose output nobody reads should still serve.
             let _ = io::stdout().write_all(banner.as_bytes());
-            let stopped = stop_wanted.await?;
+            let registering = async { match name_servers.register_forever(&broker, registered, 0).await {} };
+            let stopped = stop_wanted.or(registering).await?;
             broker.stop().await;
             let _ = stopped.send(());
         }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 
 use crate::broker::WhenFull;
+use crate::remoting::registrar::NameServers;
 use crate::runtime::Millis;
 use crate::runtime::cores::Cpus;
 use crate::runtime::net::preferred_address;
@@ -84,10 +85,14 @@ pub struct Settings {
     #[arg(long, value_name = "NAME", default_value = "DefaultCluster")]
     pub cluster_name: String,
 
-    /// Whether using an unknown topic creates it
-    #[arg(long, value_name = "BOOL", default_value = "true", action = clap::ArgAction::Set)]
+    /// Apache RocketMQ name servers to register with, to join their cluster
+    #[arg(long, value_name = "HOST:PORT,...", default_value = "", hide_default_value = true)]
+    pub name_servers: NameServers,
+
+    /// Whether using an unknown topic creates it [default: true, unless --name-servers is given]
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set)]
     #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
-    pub auto_create_topics: bool,
+    pub auto_create_topics: Option<bool>,
 
     /// A TOML file of these settings, such as: data_dir = "/var/lib/pintle"
     #[arg(long, value_name = "FILE")]

@@ -4,24 +4,24 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_lite::FutureExt;
-use regex_lite::Regex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::codec::codes::{request, response};
 use super::codec::{BadField, Command, Encoding, Frame, FrameWriter, Framer, Head, Malformed};
+use super::fastjson;
+use crate::broker::names;
+use crate::cluster::visitors::MASTER_ID;
 use crate::runtime::net::{Stream, preferred_address};
 use crate::runtime::{Host, Machine};
 
 const READ_BUFFER: usize = 256 << 10;
 /// Well under the length of Apache's request queues, which refuse what does not fit.
 pub const MAX_PIPELINED: usize = 256;
-const MASTER_ID: u64 = 0;
 const READ_AND_WRITE: u32 = 6;
 
 #[derive(Debug, thiserror::Error)]
@@ -108,6 +108,10 @@ impl Client {
 
     pub fn timeout(&self) -> Duration {
         self.timeout
+    }
+
+    pub fn local(&self) -> SocketAddr {
+        self.stream.local()
     }
 
     pub fn error(&self, problem: Problem) -> Error {
@@ -217,6 +221,12 @@ impl Client {
         masters.map_err(|problem| self.error(problem))
     }
 
+    /// Asks a name server which of its brokers are Apache's.
+    pub async fn apache_brokers(&mut self) -> Result<Vec<String>, Error> {
+        let routes = self.routes(&[names::SELF_TEST]).await?;
+        Ok(routes.into_iter().flat_map(|route| route.brokers).map(|queues| queues.broker_name).collect())
+    }
+
     /// Asks a name server where each of `topics` lives. An unknown topic has an empty route.
     pub async fn routes(&mut self, topics: &[impl AsRef<str>]) -> Result<Vec<Route>, Error> {
         let read = |reply: &Command<'_>| match reply.head.code {
@@ -269,12 +279,8 @@ pub fn successful<'a, 'b>(reply: &'a Command<'b>) -> Result<&'a Command<'b>, Pro
     if reply.head.code == response::SUCCESS { Ok(reply) } else { Err(Problem::refused(reply)) }
 }
 
-/// Apache leaves the integer keys of its maps bare, which JSON does not allow.
-fn json_body<T: DeserializeOwned>(reply: &Command<'_>) -> Result<T, Problem> {
-    static BARE_KEY: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"([{,])(\d+):").expect("a valid pattern"));
-    let body = String::from_utf8_lossy(successful(reply)?.body());
-    serde_json::from_str(&BARE_KEY.replace_all(&body, r#"$1"$2":"#)).map_err(Problem::unreadable)
+pub fn json_body<T: DeserializeOwned>(reply: &Command<'_>) -> Result<T, Problem> {
+    fastjson::read(successful(reply)?.body()).map_err(Problem::unreadable)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -287,6 +293,15 @@ pub struct Master {
 pub struct Route {
     #[serde(rename = "queueDatas")]
     pub brokers: Vec<BrokerQueues>,
+    /// If it is set, producers take their queues from this and heed no permission.
+    #[serde(rename = "orderTopicConf")]
+    pub fixed_queues: Option<String>,
+}
+
+impl Route {
+    pub fn on(&self, broker: &str) -> Option<&BrokerQueues> {
+        self.brokers.iter().find(|queues| queues.broker_name == broker)
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -295,18 +310,20 @@ pub struct BrokerQueues {
     pub broker_name: String,
     pub read_queue_nums: u32,
     pub write_queue_nums: u32,
+    pub perm: u8,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Cluster {
-    broker_addr_table: BTreeMap<String, Replicas>,
+pub struct Cluster {
+    pub broker_addr_table: BTreeMap<String, Replicas>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Replicas {
-    broker_addrs: HashMap<u64, String>,
+pub struct Replicas {
+    pub cluster: String,
+    pub broker_addrs: HashMap<u64, String>,
 }
 
 impl Cluster {

@@ -3,9 +3,12 @@
 pub mod client;
 pub mod codec;
 mod connection;
+mod fastjson;
 mod fault;
 mod handlers;
 mod intake;
+pub mod registrar;
 mod server;
+pub mod topic_table;
 
 pub use server::Server;

@@ -23,6 +23,28 @@ pub fn preferred_address(host: impl ToSocketAddrs) -> io::Result<SocketAddr> {
     first.ok_or_else(|| io::Error::other("the host has no address"))
 }
 
+/// Resolves `host:port` on a thread of its own, since that can block for seconds.
+pub async fn look_up(host_and_port: &str) -> io::Result<SocketAddr> {
+    if let Ok(address) = host_and_port.parse() {
+        return Ok(address);
+    }
+    let (name, (answer, answered)) = (host_and_port.to_owned(), futures_channel::oneshot::channel());
+    std::thread::Builder::new()
+        .name("resolver".into())
+        .spawn(move || answer.send(preferred_address(name)))?;
+    answered.await.map_err(io::Error::other)?
+}
+
+/// Judges the form only.
+pub fn is_host_and_port(text: &str) -> bool {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-:[]%".contains(letter);
+    text.rsplit_once(':').is_some_and(|(host, port)| {
+        (1..=255).contains(&host.len())
+            && host.chars().all(is_plain)
+            && matches!(port.parse::<u16>(), Ok(1..))
+    })
+}
+
 /// A listening socket that belongs to no core yet.
 pub struct Port {
     socket: std::net::TcpListener,

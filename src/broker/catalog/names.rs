@@ -6,6 +6,8 @@ use crate::broker::{Reason, Refusal};
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
 /// Clients send their traces here.
 pub const TRACES: &str = "RMQ_SYS_TRACE_TOPIC";
+/// Every Apache broker publishes this topic, and no pintle can.
+pub const SELF_TEST: &str = "SELF_TEST_TOPIC";
 pub const MAX_LITE_TOPIC: usize = 64;
 const RETRY_PREFIX: &str = "%RETRY%";
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";
@@ -17,7 +19,7 @@ const RESERVED: [&str; 7] = [
     "RMQ_SYS_TRANS_HALF_TOPIC",
     "RMQ_SYS_TRANS_OP_HALF_TOPIC",
     "TRANS_CHECK_MAX_TIME_TOPIC",
-    "SELF_TEST_TOPIC",
+    SELF_TEST,
     "OFFSET_MOVED_EVENT",
 ];
 

@@ -17,6 +17,7 @@ const DEDUP_WINDOWS: RangeInclusive<Millis> = 1000..=24 * 3600 * 1000;
 pub struct Permission(pub u8);
 
 impl Permission {
+    pub const NONE: Self = Self(0);
     pub const READ: Self = Self(4);
     pub const WRITE: Self = Self(2);
     pub const READ_WRITE: Self = Self(6);
@@ -25,6 +26,10 @@ impl Permission {
 
     pub fn allows(self, wanted: Self) -> bool {
         self.0 & wanted.0 == wanted.0
+    }
+
+    pub fn with(self, bits: Self, is_allowed: bool) -> Self {
+        Self(if is_allowed { self.0 | bits.0 } else { self.0 & !bits.0 })
     }
 }
 

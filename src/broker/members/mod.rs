@@ -48,6 +48,7 @@ pub trait Client {
 
 /// Names a connection, on any core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(Default))]
 pub struct Link {
     core: usize,
     number: u64,

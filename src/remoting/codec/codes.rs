@@ -23,23 +23,32 @@ pub mod request {
     pub const LOCK: i32 = 41;
     pub const UNLOCK: i32 = 42;
     pub const CHECK_FILTER: i32 = 46;
+    pub const REGISTER_BROKER: i32 = 103;
+    pub const UNREGISTER_BROKER: i32 = 104;
     pub const ROUTE: i32 = 105;
     pub const CLUSTER_INFO: i32 = 106;
     pub const UPDATE_GROUP: i32 = 200;
+    pub const FORBID_WRITES: i32 = 205;
+    pub const TOPIC_NAMES: i32 = 206;
     pub const DELETE_GROUP: i32 = 207;
     pub const DELETE_TOPIC: i32 = 215;
     pub const DELETE_ROUTE: i32 = 216;
+    pub const ADD_ROUTE: i32 = 217;
     pub const REWIND: i32 = 222;
     pub const SEND_COMPACT: i32 = 310;
     pub const SEND_BATCH: i32 = 320;
+    pub const COMPARE_VERSION: i32 = 322;
     pub const REPLY: i32 = 324;
     pub const REPLY_COMPACT: i32 = 325;
+    pub const ALLOW_WRITES: i32 = 327;
     pub const TOPIC_SETTINGS: i32 = 351;
     pub const GROUP_SETTINGS: i32 = 352;
     pub const LITE_PULL: i32 = 361;
     pub const RECALL: i32 = 370;
     pub const ASSIGNMENT: i32 = 400;
     pub const SET_CONSUME_MODE: i32 = 401;
+    pub const BROKER_REPLICAS: i32 = 901;
+    pub const BROKER_HEARTBEAT: i32 = 904;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBLE: i32 = 200_053;
@@ -50,6 +59,16 @@ pub mod request {
     pub const MEMBERS_CHANGED: i32 = 40;
     pub const REWIND_CLIENT: i32 = 220;
     pub const DELIVER_REPLY: i32 = 326;
+
+    // Asked only of Apache's brokers.
+    pub const ALL_TOPICS: i32 = 21;
+    pub const BROKER_SETTINGS: i32 = 26;
+    pub const BROKER_STATUS: i32 = 28;
+    pub const ALL_OFFSETS: i32 = 43;
+    pub const DELAY_OFFSETS: i32 = 45;
+    pub const TIMER_COUNTS: i32 = 61;
+    pub const ALL_GROUPS: i32 = 201;
+    pub const ALL_CONSUME_MODES: i32 = 402;
 
     // pintle's own.
     pub const REDRIVE: i32 = 28_001;

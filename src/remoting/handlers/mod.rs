@@ -14,6 +14,7 @@ mod recall;
 mod send;
 mod topics;
 mod transactions;
+mod visitors;
 
 use std::rc::Rc;
 
@@ -81,7 +82,7 @@ fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled 
         request::CLUSTER_INFO => topics::cluster(connection, &command),
         request::UPDATE_TOPIC => in_task(connection, command, topics::update),
         request::TOPIC_SETTINGS => topics::settings(connection, &command),
-        request::DELETE_TOPIC | request::DELETE_ROUTE => in_task(connection, command, topics::delete),
+        request::DELETE_TOPIC => in_task(connection, command, topics::delete),
         request::PURGE => in_task(connection, command, topics::purge),
         request::UPDATE_GROUP => in_task(connection, command, groups::update),
         request::GROUP_SETTINGS => groups::settings(connection, &command),
@@ -89,6 +90,15 @@ fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled 
         request::SET_CONSUME_MODE => in_task(connection, command, groups::set_mode),
         request::REDRIVE => in_task(connection, command, groups::redrive),
         request::GROUP_REPORT => in_task(connection, command, groups::report),
+
+        request::REGISTER_BROKER => visitors::register(connection, &command),
+        request::UNREGISTER_BROKER => visitors::unregister(connection, &command),
+        request::BROKER_HEARTBEAT | request::COMPARE_VERSION => visitors::hear(connection, &command),
+        request::BROKER_REPLICAS => visitors::replicas(connection, &command),
+        request::ADD_ROUTE => visitors::add_route(connection, &command),
+        request::DELETE_ROUTE => visitors::delete_route(connection, &command),
+        request::FORBID_WRITES | request::ALLOW_WRITES => visitors::set_writable(connection, &command),
+        request::TOPIC_NAMES => visitors::topic_names(connection, &command),
         code => Err(Fault::new(response::UNKNOWN_REQUEST, format!("request type {code} not supported"))),
     }
 }

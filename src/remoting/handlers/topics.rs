@@ -1,39 +1,47 @@
 //! Routes, the cluster's make-up, and administering topics.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use serde_json::json;
 
 use super::Handled;
 use super::attributes::Attributes;
-use crate::broker::{Permission, TopicSettings};
+use crate::broker::{Permission, TopicSettings, names};
+use crate::cluster::visitors::{MASTER_ID, Visitor};
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::response;
 use crate::remoting::connection::Connection;
+use crate::remoting::fastjson::with_bare_ids;
 use crate::remoting::fault::Fault;
 
 /// From this version on, Java reads routes as standard JSON.
 const STANDARD_JSON_SINCE: i32 = 401;
 
 pub fn route(connection: &Connection, request: &Command<'_>) -> Handled {
-    let (broker, topic) = (&connection.broker, request.text("topic")?);
-    let settings = broker.route(topic).ok_or_else(|| {
+    let (topic, now) = (request.text("topic")?, connection.broker.host.uptime());
+    let mut hosts = connection.visitors().hosts_of(topic, now);
+    if topic != names::AUTO_CREATE_TEMPLATE || !connection.visitors().forbid_auto_creation(now) {
+        hosts.extend(connection.broker.route(topic).map(|settings| (this_broker(connection), settings)));
+    }
+    if hosts.is_empty() {
         // Applications search their logs for RocketMQ's wording.
-        Fault::new(
-            response::NO_TOPIC,
-            format!("No topic route info in name server for the topic: {topic:.255}"),
-        )
-    })?;
-    let route = json!({
-        "brokerDatas": [broker_data(connection)],
-        "filterServerTable": {},
-        "queueDatas": [{
-            "brokerName": broker.config.broker_name,
+        let remark = format!("No topic route info in name server for the topic: {topic:.255}");
+        return Err(Fault::new(response::NO_TOPIC, remark));
+    }
+    let queue_data = |(broker, settings): &(Visitor, TopicSettings)| {
+        json!({
+            "brokerName": broker.name,
             "perm": settings.permission.0,
             "readQueueNums": settings.read_queues,
             "topicSysFlag": 0,
             "writeQueueNums": settings.write_queues,
-        }],
+        })
+    };
+    let route = json!({
+        "brokerDatas": hosts.iter().map(|(broker, _)| broker_data(broker)).collect::<Vec<_>>(),
+        "filterServerTable": {},
+        "queueDatas": hosts.iter().map(queue_data).collect::<Vec<_>>(),
     });
     let is_standard =
         request.head.version >= STANDARD_JSON_SINCE || request.is_true("acceptStandardJsonOnly");
@@ -43,27 +51,30 @@ pub fn route(connection: &Connection, request: &Command<'_>) -> Handled {
 }
 
 pub fn cluster(connection: &Connection, request: &Command<'_>) -> Handled {
-    let config = &connection.broker.config;
-    let cluster = json!({
-        "brokerAddrTable": {&config.broker_name: broker_data(connection)},
-        "clusterAddrTable": {&config.cluster_name: [config.broker_name]},
-    });
+    let visitors = connection.visitors().brokers(connection.broker.host.uptime());
+    let (mut brokers, mut clusters) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+    for broker in visitors.into_iter().chain([this_broker(connection)]) {
+        brokers.insert(broker.name.clone(), broker_data(&broker));
+        clusters.entry(broker.cluster).or_default().push(broker.name);
+    }
+    let cluster = json!({"brokerAddrTable": brokers, "clusterAddrTable": clusters});
     connection.succeed(request.head, with_bare_ids(&cluster));
     Ok(())
 }
 
-fn broker_data(connection: &Connection) -> serde_json::Value {
-    json!({
-        "brokerAddrs": {"0": connection.line.broker_address},
-        "brokerName": connection.broker.config.broker_name,
-        "cluster": connection.broker.config.cluster_name,
-        "enableActingMaster": false,
-    })
+fn this_broker(connection: &Connection) -> Visitor {
+    let config = &connection.broker.config;
+    let addresses = [(MASTER_ID, connection.line.broker_address.to_string())].into();
+    Visitor { cluster: config.cluster_name.clone(), name: config.broker_name.clone(), addresses }
 }
 
-/// Writes broker ids as fastjson does, without quotes.
-fn with_bare_ids(body: &serde_json::Value) -> Vec<u8> {
-    body.to_string().replace(r#""brokerAddrs":{"0":"#, r#""brokerAddrs":{0:"#).into()
+fn broker_data(broker: &Visitor) -> serde_json::Value {
+    json!({
+        "brokerAddrs": broker.addresses,
+        "brokerName": broker.name,
+        "cluster": broker.cluster,
+        "enableActingMaster": false,
+    })
 }
 
 pub async fn update(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {

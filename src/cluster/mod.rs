@@ -1,0 +1,3 @@
+//! What a node knows of other brokers.
+
+pub mod visitors;
