@@ -5,6 +5,7 @@ mod bench;
 mod config;
 mod control;
 mod directories;
+mod migrate;
 mod serve;
 mod settings;
 mod store;
@@ -37,25 +38,29 @@ enum Command {
     Store(store::StoreCommand),
     /// Deal with topics
     #[command(subcommand)]
-    Topic(admin::TopicCommand),
-    /// Look at consumer groups
+    Topic(admin::topic::Command),
+    /// Deal with consumer groups
     #[command(subcommand)]
-    Group(admin::GroupCommand),
+    Group(admin::group::Command),
     /// Deal with messages that a group has given up on
     #[command(subcommand)]
-    DeadLetters(admin::DeadLettersCommand),
+    DeadLetters(admin::dead_letters::Command),
     /// See the transactions that wait for a verdict, and give one
     #[command(subcommand)]
-    Transaction(admin::TransactionCommand),
+    Transaction(admin::transaction::Command),
+    /// Move a live cluster from Apache RocketMQ to pintle
+    #[command(subcommand)]
+    Migrate(migrate::Command),
 }
 
 pub fn run() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let outcome = parse().and_then(|command| match command {
-        Command::Group(command) => admin::group(command).map(|()| ExitCode::SUCCESS),
-        Command::DeadLetters(command) => admin::dead_letters(command).map(|()| ExitCode::SUCCESS),
-        Command::Transaction(command) => admin::transaction(command).map(|()| ExitCode::SUCCESS),
-        Command::Topic(command) => admin::topic(command).map(|()| ExitCode::SUCCESS),
+        Command::Topic(command) => administer(command, admin::topic::run),
+        Command::Group(command) => administer(command, admin::group::run),
+        Command::DeadLetters(command) => administer(command, admin::dead_letters::run),
+        Command::Transaction(command) => administer(command, admin::transaction::run),
+        Command::Migrate(command) => administer(command, migrate::run),
         Command::Store(command) => store::run(command),
         Command::Serve(settings) => serve::run(*settings).map(|()| ExitCode::SUCCESS),
         Command::Bench(args) => bench::run(*args),
@@ -64,6 +69,13 @@ pub fn run() -> ExitCode {
         report(error);
         ExitCode::FAILURE
     })
+}
+
+fn administer<C: Send + 'static>(
+    command: C,
+    run: impl AsyncFnOnce(C) -> anyhow::Result<()> + Send + 'static,
+) -> anyhow::Result<ExitCode> {
+    admin::on_a_core(async move || run(command).await).map(|()| ExitCode::SUCCESS)
 }
 
 fn parse() -> anyhow::Result<Command> {

@@ -1,0 +1,41 @@
+//! The name server that a command is pointed at.
+
+use std::net::SocketAddr;
+
+use clap::Args;
+
+use super::Remote;
+use crate::remoting::client::resolve;
+use crate::remoting::codec::Command;
+use crate::runtime::cores::{self, Cpus};
+use crate::runtime::preflight;
+
+#[derive(Args)]
+pub struct Server {
+    /// The name server to ask
+    #[arg(short, long, value_name = "HOST:PORT", default_value = "127.0.0.1:9876", value_parser = resolve)]
+    name_server: SocketAddr,
+}
+
+impl Server {
+    pub fn remote(&self) -> Remote {
+        Remote::new("the name server".into(), Some(self.name_server.to_string()), false)
+    }
+
+    /// For a request that this one node takes itself.
+    #[expect(dead_code, reason = "for commands about a node rather than a broker")]
+    pub fn ask(self, code: i32, fields: Vec<(&'static str, String)>) -> anyhow::Result<Command<'static>> {
+        on_a_core(async move || {
+            let fields: Vec<_> = fields.iter().map(|(name, value)| (*name, &**value)).collect();
+            self.remote().ask(code, &fields, &[]).await
+        })
+    }
+}
+
+/// The client works only there.
+pub fn on_a_core<T: Send + 'static>(
+    job: impl AsyncFnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    preflight::check_kernel()?;
+    cores::start(Cpus::allowed().as_slice()[0], move || job())?.join()?
+}
