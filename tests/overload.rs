@@ -219,6 +219,7 @@ fn serve_here(data: &Path, is_stalled: Arc<AtomicBool>) -> (SocketAddr, oneshot:
             open_files: 16,
             retention: Retention { age: 3_600_000, size: None, when_full: WhenFull::Refuse },
             disk_reserve: None,
+            is_replica: false,
         };
         let disk = Stallable(DirectDisk::new(&data.join("probe")).await.unwrap(), is_stalled);
         let roots = vec![Folder::new(Rc::new(disk), &data)];
@@ -229,8 +230,8 @@ fn serve_here(data: &Path, is_stalled: Arc<AtomicBool>) -> (SocketAddr, oneshot:
         });
         let reception =
             Reception::for_cores(1, 100, Advertised { ip: None, port: address.port() }).next().unwrap();
-        reception
-            .start(&broker.await.unwrap(), vec![(Box::new(Server::new(Default::default())), vec![port])]);
+        let cluster = Rc::new(pintle::cluster::Cluster::new(broker.await.unwrap(), None, Arc::default()));
+        reception.start(&cluster, vec![(Box::<Server>::default(), vec![port])]);
         let _ = stopped.await;
     };
     cores::start(Cpus::allowed().as_slice()[0], run).unwrap();

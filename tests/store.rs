@@ -38,8 +38,14 @@ fn with_store<T: Send + 'static>(
         let roots =
             [Folder::new(Rc::new(DirectDisk::new(&directory.join("probe")).await.unwrap()), &directory)];
         let layout = Layout::open(&roots, &Machine, 1, &[false]).await?;
-        let settings =
-            Settings { flush, segment_capacity: 64 << 10, tail_memory: 0, index_memory: 1 << 20, reserve: 0 };
+        let settings = Settings {
+            is_replica: false,
+            flush,
+            segment_capacity: 64 << 10,
+            tail_memory: 0,
+            index_memory: 1 << 20,
+            reserve: 0,
+        };
         let cache = Rc::new(Cache::new(128 << 10, 256));
         let store = Rc::new(Store::open(Rc::new(Machine), (&roots, &layout), 0, cache, settings).await?);
         store.start(|error| panic!("{error}"));

@@ -97,7 +97,9 @@ impl Broker {
 
     /// For a send that has waited for as long as it may.
     pub fn require_room_to_send(&self) -> Result<(), Refusal> {
-        let remark = "the disk is over a second behind, so the message was not stored; send more slowly";
-        if self.has_room_to_send() { Ok(()) } else { Err(Reason::Unavailable.because(remark)) }
+        let late = if self.config.is_replica { "the disk or a replica" } else { "the disk" };
+        let remark =
+            || format!("{late} is over a second behind, so the message was not stored; send more slowly");
+        if self.has_room_to_send() { Ok(()) } else { Err(Reason::Unavailable.because(remark())) }
     }
 }

@@ -11,7 +11,9 @@ use crate::store::{Cut, ShardId};
 
 impl Broker {
     /// Has all that was acknowledged before the call. Its files neither change nor go until [`Self::unpin`].
+    /// The broker must be in office.
     pub async fn pin(self: &Rc<Self>) -> BTreeMap<ShardId, Cut> {
+        let _engagement = self.engage();
         let cut = async |_: &Rc<Self>, shard: &Rc<Shard>| {
             shard.upkeep.is_pinned.set(true);
             shard.write_gathered();

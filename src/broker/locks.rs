@@ -1,7 +1,7 @@
 //! Queue locks, by which orderly consumers keep a queue to one member at a time.
 //!
-//! The log has each change of holder. Renewals are not logged: after a restart every lock counts as just
-//! renewed, which outlasts any trust that its holder can still have in it.
+//! The log has each change of holder. Renewals are not logged: after a restart or a failover every lock
+//! counts as just renewed, which outlasts any trust that its holder can still have in it.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -18,16 +18,18 @@ use crate::store::QueueKey;
 /// Clients renew every 20 s, and trust a lock for 30 s.
 const LEASE: Duration = Duration::from_secs(60);
 
+#[derive(Default)]
 pub struct Renewals {
-    started_at: Duration,
+    started_at: Cell<Duration>,
     last: RefCell<HashMap<Seat, Duration>>,
     /// Changes of holder that are not durable yet.
     unflushed: Cell<usize>,
 }
 
 impl Renewals {
-    pub fn starting_at(started_at: Duration) -> Self {
-        Self { started_at, last: RefCell::default(), unflushed: Cell::new(0) }
+    pub fn start_afresh(&self, now: Duration) {
+        self.started_at.set(now);
+        self.last.take();
     }
 
     pub fn retain(&self, keep: impl Fn(&Seat) -> bool) {
@@ -86,7 +88,7 @@ impl Broker {
 impl Shard {
     pub(super) fn is_locked(&self, seat: Seat) -> bool {
         let renewed_at =
-            || self.renewals.last.borrow().get(&seat).copied().unwrap_or(self.renewals.started_at);
+            || self.renewals.last.borrow().get(&seat).copied().unwrap_or(self.renewals.started_at.get());
         self.store.ledger().locks.contains_key(&seat) && self.host.uptime() < renewed_at() + LEASE
     }
 
@@ -116,6 +118,11 @@ impl Shard {
             self.renewals.unflushed.update(|count| count + usize::from(!taken.is_empty()));
             self.store.flush().await;
             self.renewals.unflushed.update(|count| count - usize::from(!taken.is_empty()));
+        }
+        if taken.is_empty() && self.store.settings().is_replica {
+            // Only a commit shows that no other master has begun to wait these locks out.
+            self.store.change(Change::Lock(Vec::new(), None));
+            self.store.commit().await;
         }
         queues
     }

@@ -5,18 +5,21 @@ mod backup;
 mod catalog;
 mod cursor;
 mod dedup;
+mod errand;
 mod filter;
 mod kind;
 mod ledger;
 mod lite;
 mod locks;
 mod members;
+mod office;
 mod offsets;
 mod pop;
 mod pull;
 mod query;
 mod refusal;
 pub mod repair;
+mod replica;
 mod reply;
 mod retention;
 mod retry;
@@ -40,6 +43,7 @@ use catalog::GroupId;
 pub use catalog::{
     Backoff, Group, GroupSettings, Listing, LiteSettings, Permission, Policy, Topic, TopicSettings, names,
 };
+pub use errand::Errand;
 pub use filter::{Filter, Language};
 use futures_util::future::join_all;
 pub use kind::{DUE, MessageType, PRODUCER_GROUP};
@@ -47,14 +51,16 @@ pub use lite::{LITE_TOPIC, LiteEdit, LiteStart, LiteSubscription};
 pub use members::{
     Assignment, Client, GroupReport, Link, Member, StartFrom, Strategy, Subscription, check_client_id,
 };
+pub use office::Engagement;
 pub use offsets::Target;
 pub use pop::{Extension, Pop, Popped, Receipts};
 pub use pull::{Pull, Pulled, Selection, Status};
 pub use query::KeyQuery;
 pub use refusal::{Reason, Refusal};
+pub use replica::Replica;
 pub use retention::{Retention, WhenFull};
 pub use retry::{Failure, original_topic};
-pub use routing::Mail;
+pub use routing::{Mail, core_of};
 pub use send::{Acknowledge, REGION, Receipt};
 use shard::{Limits, Shard};
 pub use transactions::{Decision, OpenTransaction, Outcome};
@@ -84,6 +90,8 @@ pub struct Config {
     pub retention: Retention,
     /// For each disk. By default it follows from the disk's size.
     pub disk_reserve: Option<u64>,
+    /// It starts as a follower, and takes office only when it is told to.
+    pub is_replica: bool,
 }
 
 impl Config {
@@ -110,7 +118,11 @@ impl Config {
         let reserve = self.disk_reserve.unwrap_or((disk / 10).min(neighbours * RESERVE_PER_SHARD));
         let room =
             (disk / neighbours).min(self.retention.size.unwrap_or(u64::MAX) / layout.active.len() as u64);
-        store::Settings { reserve, ..store::Settings::new(self.flush, memory).within(room) }
+        store::Settings {
+            reserve,
+            is_replica: self.is_replica,
+            ..store::Settings::new(self.flush, memory).within(room)
+        }
     }
 }
 
@@ -122,7 +134,9 @@ pub struct Broker {
     layout: Layout,
     /// By id. Only the shards of this core are there.
     shards: Vec<Option<Rc<Shard>>>,
-    started_at: Duration,
+    office: office::Office,
+    /// When it last took office.
+    started_at: Cell<Duration>,
     catalog: RefCell<catalog::Catalog>,
     journal: catalog::Journal,
     unpublished: catalog::Unpublished,
@@ -149,12 +163,8 @@ impl Broker {
         fail: fn(store::Error),
     ) -> store::Result<Rc<Self>> {
         let (outbox, inbox) = address.open();
-        let owned: Vec<_> = layout
-            .homes
-            .keys()
-            .copied()
-            .filter(|&id| usize::from(id) % outbox.cores() == outbox.core())
-            .collect();
+        let owned: Vec<_> =
+            layout.homes.keys().copied().filter(|&id| core_of(id, outbox.cores()) == outbox.core()).collect();
 
         // In sixteenths: seven for tails and open indexes, four for cold pages, one for sends in flight,
         // one for claimed keys, and three left for connections and tables.
@@ -170,8 +180,8 @@ impl Broker {
             shards[usize::from(id)] =
                 Some(Rc::new(Shard::new(id, host.clone(), store, Limits::new(sixteenth))));
         }
-        let (sends, admission, started_at) =
-            (send::Sends::new(&*host), admission::Admission::new(sixteenth), host.uptime());
+        let (sends, admission) = (send::Sends::new(&*host), admission::Admission::new(sixteenth));
+        let (office, started_at) = Default::default();
         let (catalog, journal, unpublished, first_new_group, members, filters, lobby, deciding) =
             Default::default();
         let dedup = dedup::Dedup::new(sixteenth, layout.homes.len());
@@ -181,6 +191,7 @@ impl Broker {
             outbox,
             layout,
             shards,
+            office,
             started_at,
             catalog,
             journal,
@@ -203,11 +214,11 @@ impl Broker {
         broker.spawn(broker.clone().admit_forever());
         broker.spawn(broker.clone().expire_silent_forever());
         if broker.outbox.core() == broker.core_of(catalog::SHARD) {
-            broker.publish_recovered_catalog().await;
-            for built_in in [names::TRACES, &names::reply_topic(&broker.config.cluster_name)] {
-                if let Err(refusal) = broker.ensure_topic(built_in).await {
-                    tracing::warn!("there is no topic {built_in}: {refusal}");
-                }
+            if broker.config.is_replica {
+                broker.publish_catalog().await;
+                broker.spawn(broker.clone().publish_received_forever());
+            } else {
+                broker.take_office().await;
             }
         }
         Ok(broker)

@@ -1,8 +1,10 @@
 //! Why the broker did not do what was asked. Each edge has its own codes for these.
 
+use serde::{Deserialize, Serialize};
+
 use crate::store;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reason {
     BadParameter,
     BadMessage,
@@ -31,7 +33,7 @@ pub enum Reason {
     Internal,
 }
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{remark}")]
 pub struct Refusal {
     pub reason: Reason,

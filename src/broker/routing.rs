@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use futures_channel::oneshot;
 use futures_util::future::join_all;
 use smallvec::SmallVec;
 
@@ -12,14 +11,30 @@ use super::dedup::Claim;
 use super::send::{Order, Ticket};
 use super::shard::Shard;
 use super::{Broker, Refusal};
-use crate::runtime::Millis;
-use crate::runtime::mailbox::Inbox;
+use crate::runtime::mailbox::{self, Inbox, Outbox, Resident, Work};
+use crate::runtime::{Host, Millis};
 use crate::store::message::Message;
 use crate::store::{Appended, QueueKey, ShardId};
 
 pub struct Mail(pub(super) Letter);
 
-type Work = Box<dyn FnOnce(&Rc<Broker>) + Send>;
+impl From<Work<Broker>> for Mail {
+    fn from(work: Work<Broker>) -> Self {
+        Self(Letter::Run(work))
+    }
+}
+
+impl Resident for Broker {
+    type Mail = Mail;
+
+    fn outbox(&self) -> &Outbox<Mail> {
+        &self.outbox
+    }
+
+    fn host(&self) -> &dyn Host {
+        &*self.host
+    }
+}
 
 pub(super) enum Letter {
     /// The messages come as the attachment.
@@ -28,12 +43,16 @@ pub(super) enum Letter {
     /// With how long the key is to be remembered, if it was used.
     Release(Claim, Option<Millis>),
     /// Everything but sends, which are too many to pay for an allocation each.
-    Run(Work),
+    Run(Work<Broker>),
+}
+
+pub fn core_of(shard: ShardId, cores: usize) -> usize {
+    usize::from(shard) % cores
 }
 
 impl Broker {
     pub(super) fn core_of(&self, shard: ShardId) -> usize {
-        usize::from(shard) % self.outbox.cores()
+        core_of(shard, self.outbox.cores())
     }
 
     pub(super) fn shard_ids(&self) -> impl Iterator<Item = ShardId> {
@@ -64,33 +83,15 @@ impl Broker {
     }
 
     pub(super) fn run_on(&self, core: usize, work: impl FnOnce(&Rc<Self>) + Send + 'static) {
-        self.outbox.post(core, Mail(Letter::Run(Box::new(work))));
+        mailbox::run_on(self, core, work);
     }
 
-    /// Runs `work` on `core`. Work that one core sends to another starts in the order it was sent.
-    pub(super) async fn on_core<T: Send + 'static>(
+    pub(super) fn on_core<T: Send + 'static>(
         self: &Rc<Self>,
         core: usize,
         work: impl AsyncFnOnce(&Rc<Self>) -> T + Send + 'static,
-    ) -> T {
-        let origin = self.outbox.core();
-        if core == origin {
-            return work(self).await;
-        }
-        let (answer, answered) = oneshot::channel();
-        self.run_on(core, move |broker| {
-            let there = broker.clone();
-            broker.spawn(async move {
-                let result = work(&there).await;
-                // The answer goes back by mail too, so that it is batched and its wake-up is local.
-                there.run_on(origin, move |_| drop(answer.send(result)));
-            });
-        });
-        match answered.await {
-            Ok(result) => result,
-            // That core has failed to start, and is ending the process with the reason.
-            Err(oneshot::Canceled) => std::future::pending().await,
-        }
+    ) -> impl Future<Output = T> {
+        mailbox::on_core(self, core, work)
     }
 
     pub(super) async fn on_shard<T: Send + 'static>(
@@ -120,6 +121,6 @@ impl Broker {
         self: &Rc<Self>,
         work: impl AsyncFnOnce(&Rc<Self>) -> T + Clone + Send + 'static,
     ) -> Vec<T> {
-        join_all((0..self.outbox.cores()).map(|core| self.on_core(core, work.clone()))).await
+        mailbox::on_every_core(self, work).await
     }
 }

@@ -79,6 +79,10 @@ impl Sends {
             scratch: RefCell::default(),
         }
     }
+
+    pub fn are_answered(&self) -> bool {
+        self.in_flight.borrow().is_empty()
+    }
 }
 
 impl Broker {

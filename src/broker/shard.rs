@@ -56,15 +56,16 @@ pub struct Shard {
     /// In the order of the log.
     unacknowledged: RefCell<VecDeque<(Ticket, Appended)>>,
     appended: Bell,
-    stopping: Cell<bool>,
+    /// Why, if it does.
+    pub refuses_sends: Cell<Option<&'static str>>,
     is_full: Cell<bool>,
 }
 
 impl Shard {
     pub fn new(id: ShardId, host: Rc<dyn Host>, store: Store<Ledger>, limits: Limits) -> Self {
         let (gathered, readers, shelves, counter, subscribers, timers, checks, upkeep) = Default::default();
-        let (unacknowledged, appended, stopping, is_full) = Default::default();
-        let (renewals, store) = (locks::Renewals::starting_at(host.uptime()), Rc::new(store));
+        let (unacknowledged, appended, refuses_sends, is_full) = Default::default();
+        let (renewals, store) = (locks::Renewals::default(), Rc::new(store));
         Self {
             id,
             host,
@@ -81,16 +82,25 @@ impl Shard {
             upkeep,
             unacknowledged,
             appended,
-            stopping,
+            refuses_sends,
             is_full,
         }
     }
 
     /// Refuses further sends, and returns when all that was taken is durable.
     pub async fn stop(&self) {
-        self.stopping.set(true);
+        self.refuses_sends.set(Some("the broker is stopping"));
         self.write_gathered();
         self.store.settle().await;
+    }
+
+    /// Drops what is kept in memory alone.
+    pub fn forget_clients(&self) {
+        self.readers.retain(|_| false);
+        self.shelves.retain(|_| false);
+        self.forget_subscribers(|_, _, _| true);
+        self.counter.forget_all();
+        self.checks.forget_all();
     }
 
     /// Drops all that concerns other topics and groups.
@@ -130,8 +140,8 @@ impl Shard {
 
     #[inline]
     fn require_space(&self, len: usize) -> Result<(), Refusal> {
-        if self.stopping.get() {
-            return Err(Reason::Unavailable.because("the broker is stopping"));
+        if let Some(remark) = self.refuses_sends.get() {
+            return Err(Reason::Unavailable.because(remark));
         } else if self.store.take_space(len) {
             self.is_full.set(false);
             return Ok(());

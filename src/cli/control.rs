@@ -10,6 +10,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::rc::Rc;
 
+use anyhow::Context;
 use futures_channel::mpsc::{UnboundedReceiver, unbounded};
 use futures_channel::oneshot;
 use futures_lite::StreamExt;
@@ -22,7 +23,7 @@ const NAME: &str = "control";
 
 pub type Cuts = BTreeMap<ShardId, Cut>;
 /// Where the cuts go, and what ends when they are no longer needed.
-pub struct Backups(UnboundedReceiver<(oneshot::Sender<Cuts>, oneshot::Receiver<()>)>);
+pub struct Backups(UnboundedReceiver<(oneshot::Sender<Option<Cuts>>, oneshot::Receiver<()>)>);
 
 /// A socket's path may be only about a hundred bytes long, which the directory's own could exceed.
 fn with_short_path<T>(directory: &Path, call: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
@@ -51,7 +52,7 @@ pub fn listen(directory: &Path) -> io::Result<Backups> {
 impl Backups {
     pub async fn serve(mut self, broker: Rc<Broker>) {
         while let Some((answer, released)) = self.0.next().await {
-            let _ = answer.send(broker.pin().await);
+            let _ = answer.send(if broker.is_in_office() { Some(broker.pin().await) } else { None });
             let _ = released.await;
             broker.unpin().await;
         }
@@ -62,5 +63,6 @@ impl Backups {
 pub fn pin(directory: &Path) -> anyhow::Result<(Cuts, UnixStream)> {
     let (mut stream, mut bytes) = (with_short_path(directory, |path| UnixStream::connect(path))?, Vec::new());
     stream.read_to_end(&mut bytes)?;
-    Ok((postcard::from_bytes(&bytes)?, stream))
+    let cuts: Option<Cuts> = postcard::from_bytes(&bytes)?;
+    Ok((cuts.context("this node is not its broker's master; back up the one that is")?, stream))
 }

@@ -6,6 +6,7 @@ mod config;
 mod control;
 mod directories;
 mod migrate;
+mod peers;
 mod serve;
 mod settings;
 mod store;
@@ -13,6 +14,9 @@ mod store;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// A thread-per-core message broker for Apache RocketMQ clients
 #[derive(Parser)]
@@ -48,18 +52,24 @@ enum Command {
     /// See the transactions that wait for a verdict, and give one
     #[command(subcommand)]
     Transaction(admin::transaction::Command),
+    /// See the nodes of a cluster, and change them
+    #[command(subcommand)]
+    Cluster(admin::cluster::Command),
     /// Move a live cluster from Apache RocketMQ to pintle
     #[command(subcommand)]
     Migrate(migrate::Command),
 }
 
 pub fn run() -> ExitCode {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // What matters of the libraries' doings is logged in our own words.
+    let own = Targets::new().with_target("pintle", Level::INFO).with_target("glommio", Level::INFO);
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).finish().with(own).init();
     let outcome = parse().and_then(|command| match command {
         Command::Topic(command) => administer(command, admin::topic::run),
         Command::Group(command) => administer(command, admin::group::run),
         Command::DeadLetters(command) => administer(command, admin::dead_letters::run),
         Command::Transaction(command) => administer(command, admin::transaction::run),
+        Command::Cluster(command) => administer(command, admin::cluster::run),
         Command::Migrate(command) => administer(command, migrate::run),
         Command::Store(command) => store::run(command),
         Command::Serve(settings) => serve::run(*settings).map(|()| ExitCode::SUCCESS),

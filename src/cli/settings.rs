@@ -19,7 +19,7 @@ pub struct Settings {
     pub data_dir: Vec<PathBuf>,
 
     /// The address to listen on; 0.0.0.0 listens on all
-    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    #[arg(long, value_name = "HOST", default_value = "127.0.0.1", value_parser = host)]
     pub bind: IpAddr,
 
     /// The port that clients ask for routes; 0 picks a free one
@@ -97,6 +97,13 @@ pub struct Settings {
     /// A TOML file of these settings, such as: data_dir = "/var/lib/pintle"
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub cluster: super::peers::Peers,
+}
+
+fn host(name: &str) -> std::io::Result<IpAddr> {
+    Ok(preferred_address((name.trim().trim_matches(['[', ']']), 0))?.ip())
 }
 
 /// Message ids hold the broker's IP address, so a name is resolved once, here.

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use super::{MASTER_ID, Share, Whereabouts};
 use crate::broker::{Link, Permission, Reason, Refusal, TopicSettings, names};
 
-pub const MASTER_ID: u64 = 0;
 const MAX_SILENCE: Duration = Duration::from_secs(120);
 const MAX_REPLICAS: usize = 1024;
 /// Of all visitors together.
@@ -36,15 +36,6 @@ pub struct Registration<'a> {
     pub version: Version,
     /// Some or all. Those that it leaves out stay.
     pub topics: Vec<(String, TopicSettings)>,
-}
-
-/// A broker as routes name it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Visitor {
-    pub cluster: String,
-    pub name: String,
-    /// By broker id.
-    pub addresses: BTreeMap<u64, String>,
 }
 
 pub struct Replica {
@@ -181,15 +172,18 @@ impl Visitors {
         self.0.get_mut(name).ok_or_else(missing)
     }
 
-    pub fn brokers(&mut self, now: Duration) -> Vec<Visitor> {
+    pub fn brokers(&mut self, now: Duration) -> Vec<Whereabouts> {
         self.expire(now);
         self.0.iter().map(visitor).collect()
     }
 
-    pub fn hosts_of(&mut self, topic: &str, now: Duration) -> Vec<(Visitor, TopicSettings)> {
+    pub fn hosts_of(&mut self, topic: &str, now: Duration) -> Vec<Share> {
         self.expire(now);
         let settings = |entry: &Entry| entry.topics.get(topic).cloned();
-        self.0.iter().filter_map(|it| settings(it.1).map(|settings| (visitor(it), settings))).collect()
+        self.0
+            .iter()
+            .filter_map(|it| settings(it.1).map(|settings| Share { broker: visitor(it), settings }))
+            .collect()
     }
 
     /// A topic comes once for each broker that has it.
@@ -204,9 +198,9 @@ impl Visitors {
     }
 }
 
-fn visitor((name, entry): (&String, &Entry)) -> Visitor {
-    let addresses = entry.replicas.iter().map(|(&id, replica)| (id, replica.address.clone())).collect();
-    Visitor { cluster: entry.cluster.clone(), name: name.clone(), addresses }
+fn visitor((name, entry): (&String, &Entry)) -> Whereabouts {
+    let remoting = entry.replicas.iter().map(|(&id, replica)| (id, replica.address.clone())).collect();
+    Whereabouts { cluster: entry.cluster.clone(), name: name.clone(), remoting, grpc: Vec::new() }
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use super::output::Output;
 use super::rations::{MAX_SILENT_SWEEPS, MAX_STALLED_SWEEPS, RETRY, Rations};
 use super::throttle::Throttle;
 use crate::broker::{Broker, Reason, Refusal};
+use crate::cluster::{Cluster, Way};
 use crate::runtime::Bell;
 use crate::runtime::net::Stream;
 
@@ -28,6 +29,11 @@ const OWN_WAITING_BYTES: usize = 16 << 10;
 
 pub struct Line {
     pub broker: Rc<Broker>,
+    pub cluster: Rc<Cluster>,
+    /// Its number at the reception.
+    protocol: usize,
+    /// Another node passes on what the client says.
+    pub is_forwarded: bool,
     /// The broker's remoting address as this client should know it.
     pub broker_address: SocketAddr,
     pub stream: Stream,
@@ -74,15 +80,18 @@ impl Line {
     pub const SMALL_REQUEST: usize = 8 << 10;
 
     pub(super) fn open(
-        broker: Rc<Broker>,
+        cluster: Rc<Cluster>,
         rations: Rc<Rations>,
-        stream: Stream,
+        (stream, protocol, is_forwarded): (Stream, usize, bool),
         broker_address: SocketAddr,
     ) -> Rc<Self> {
         let (throttle, tally, output, has_output, drained, closed) = Default::default();
         let bulk_replies = Semaphore::new(MAX_BULK_REPLIES);
         let line = Rc::new(Self {
-            broker,
+            broker: cluster.broker.clone(),
+            cluster,
+            protocol,
+            is_forwarded,
             broker_address,
             stream,
             rations,
@@ -96,6 +105,11 @@ impl Line {
         });
         line.broker.spawn(line.clone().write_output());
         line
+    }
+
+    /// Who is to serve this client. It waits a little if there is no master.
+    pub async fn way(&self) -> Result<Way, Refusal> {
+        self.cluster.way_for(self.protocol, self.stream.peer()).await
     }
 
     async fn write_output(self: Rc<Self>) {

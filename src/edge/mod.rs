@@ -11,4 +11,4 @@ pub mod tls;
 pub use line::{Hold, Line};
 pub use output::Output;
 pub use rations::{RETRY, Rations};
-pub use reception::{Advertised, MAX_TURNED_AWAY, Protocol, Reception};
+pub use reception::{Advertised, Door, MAX_TURNED_AWAY, Protocol, Reception};

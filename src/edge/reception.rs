@@ -13,6 +13,7 @@ use slab::Slab;
 use super::line::Line;
 use super::rations::{Rations, SWEEP};
 use crate::broker::Broker;
+use crate::cluster::Cluster;
 use crate::runtime::mailbox::{self, Address, Outbox};
 use crate::runtime::net::{Accepted, Port};
 use crate::runtime::{Bell, LocalFuture};
@@ -71,11 +72,13 @@ impl Reception {
 
     /// Serves the connections that are dealt to this core, and deals out those of each protocol's ports.
     /// Every core must list the same protocols.
-    pub fn start(self, broker: &Rc<Broker>, protocols: Vec<(Box<dyn Protocol>, Vec<Port>)>) {
+    pub fn start(self, cluster: &Rc<Cluster>, protocols: Vec<(Box<dyn Protocol>, Vec<Port>)>) -> Door {
+        let broker = &cluster.broker;
         let ((outbox, inbox), (protocols, ports)) =
             (self.address.open(), protocols.into_iter().unzip::<_, _, _, Vec<_>>());
         let core = Rc::new(Core {
             broker: broker.clone(),
+            cluster: cluster.clone(),
             rations: Rc::new(Rations::new(broker.config.memory / outbox.cores())),
             outbox,
             protocols,
@@ -90,16 +93,35 @@ impl Reception {
         for (protocol, ports) in ports.into_iter().enumerate() {
             ports.into_iter().for_each(|port| broker.spawn(core.clone().accept(port, protocol)));
         }
-        let dealer = core.clone();
+        let (dealer, door) = (core.clone(), Door(core.clone()));
         broker.spawn(async move { dealer.outbox.run().await });
         broker.spawn(
             inbox.run(broker.host.clone(), move |guest, _| core.broker.spawn(core.clone().serve(guest))),
         );
+        door
+    }
+}
+
+/// For connections that come by another way than the ports.
+#[derive(Clone)]
+pub struct Door(Rc<Core>);
+
+impl Door {
+    pub fn admit(&self, accepted: Accepted, protocol: usize) {
+        if protocol < self.0.protocols.len() {
+            self.0.deal((accepted, protocol));
+        }
+    }
+
+    /// On any core.
+    pub fn has_guests(&self) -> bool {
+        self.0.loads().any(|load| load > 0)
     }
 }
 
 struct Core {
     broker: Rc<Broker>,
+    cluster: Rc<Cluster>,
     outbox: Outbox<Guest>,
     protocols: Vec<Box<dyn Protocol>>,
     connections: Arc<[AtomicUsize]>,
@@ -112,19 +134,25 @@ struct Core {
 }
 
 impl Core {
+    fn loads(&self) -> impl Iterator<Item = usize> {
+        self.connections.iter().map(|load| load.load(Ordering::Relaxed))
+    }
+
+    fn deal(self: &Rc<Self>, guest: Guest) {
+        let weight = self.protocols[guest.1].weight();
+        if self.loads().sum::<usize>() + weight > self.max_connections {
+            return self.broker.spawn(self.clone().turn_away(guest));
+        }
+        let (_, core) = self.loads().zip(0..).min().expect("there are cores");
+        self.connections[core].fetch_add(weight, Ordering::Relaxed);
+        self.outbox.post(core, guest);
+    }
+
     async fn accept(self: Rc<Self>, port: Port, protocol: usize) {
-        let (listener, weight) = (port.listen_here(), self.protocols[protocol].weight());
-        let loads = || self.connections.iter().map(|load| load.load(Ordering::Relaxed));
+        let listener = port.listen_here();
         loop {
             match listener.accept().await {
-                Ok(accepted) if loads().sum::<usize>() + weight > self.max_connections => {
-                    self.broker.spawn(self.clone().turn_away((accepted, protocol)));
-                }
-                Ok(accepted) => {
-                    let (_, core) = loads().zip(0..).min().expect("there are cores");
-                    self.connections[core].fetch_add(weight, Ordering::Relaxed);
-                    self.outbox.post(core, (accepted, protocol));
-                }
+                Ok(accepted) => self.deal((accepted, protocol)),
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     self.broker.host.sleep(ACCEPT_PAUSE).await;
@@ -135,15 +163,20 @@ impl Core {
     }
 
     /// None if the client has left already.
-    fn open(&self, accepted: Accepted) -> Option<Rc<Line>> {
-        let stream = accepted.serve_here().ok()?;
+    fn open(&self, accepted: Accepted, protocol: usize) -> Option<Rc<Line>> {
+        let (is_forwarded, stream) = (accepted.is_forwarded(), accepted.serve_here().ok()?);
         let address =
             SocketAddr::new(self.advertised.ip.unwrap_or(stream.local().ip()), self.advertised.port);
-        Some(Line::open(self.broker.clone(), self.rations.clone(), stream, address))
+        Some(Line::open(
+            self.cluster.clone(),
+            self.rations.clone(),
+            (stream, protocol, is_forwarded),
+            address,
+        ))
     }
 
     async fn serve(self: Rc<Self>, (accepted, protocol): Guest) {
-        if let Some(line) = self.open(accepted) {
+        if let Some(line) = self.open(accepted, protocol) {
             let slot = self.served.borrow_mut().insert(line.clone());
             self.arrived.ring();
             self.protocols[protocol].serve(line.clone()).await;
@@ -155,7 +188,7 @@ impl Core {
 
     /// Gives the reason, if a request comes soon and few others are being told.
     async fn turn_away(self: Rc<Self>, (accepted, protocol): Guest) {
-        let Some(line) = self.open(accepted) else { return };
+        let Some(line) = self.open(accepted, protocol) else { return };
         if let Some(_turn) = self.turning_away.try_acquire() {
             let remark = format!(
                 "the broker is at the {} connections that its limits of open files and memory allow",

@@ -11,8 +11,9 @@ use h2::RecvStream;
 use h2::server::SendResponse;
 
 use super::call::{Call, Caller};
-use super::codes::status;
+use super::codes::{method, status};
 use super::fault::Fault;
+use super::relay::Relay;
 use super::reply::Parcel;
 use super::service::{self, Sends};
 use super::session::Session;
@@ -30,6 +31,7 @@ pub struct Connection {
     pub broker: Rc<Broker>,
     pub line: Rc<Line>,
     pub sends: Sends,
+    pub relay: Relay,
     /// The answer to every call, if the broker has too many connections.
     pub refusal: Option<Refusal>,
     /// By client id. Some libraries put all the clients of a process on one connection.
@@ -40,8 +42,8 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(line: Rc<Line>, refusal: Option<Refusal>) -> Rc<Self> {
-        let (sends, sessions, resets) = Default::default();
-        Rc::new(Self { broker: line.broker.clone(), line, sends, refusal, sessions, resets })
+        let (sends, relay, sessions, resets) = Default::default();
+        Rc::new(Self { broker: line.broker.clone(), line, sends, relay, refusal, sessions, resets })
     }
 
     /// Never waits. Calls start in the order of their arrival, and a send usually needs no task.
@@ -54,13 +56,31 @@ impl Connection {
             self.resets.get().1 <= MAX_RESETS,
             "it has cancelled over {MAX_RESETS} calls in {RESET_PERIOD:?}"
         );
+        if self.broker.is_in_office() || request.uri().path() == method::ROUTE || self.refusal.is_some() {
+            self.serve(request, respond).await;
+        } else {
+            self.broker.spawn(self.clone().relay(request, respond));
+        }
+        Ok(())
+    }
+
+    /// Returns as soon as the call has to wait.
+    pub(super) async fn serve(
+        self: &Rc<Self>,
+        request: http::Request<RecvStream>,
+        respond: SendResponse<Parcel>,
+    ) {
         let (head, body) = request.into_parts();
         let mut serving =
             service::serve(head.uri.path(), Call::new(self.clone(), &head.headers, body, respond));
         if poll_once(&mut serving).await.is_none() {
-            self.broker.host.spawn(serving);
+            // A route changes nothing here, and may be waiting for the next master.
+            let engagement = (head.uri.path() != method::ROUTE).then(|| self.broker.engage());
+            self.broker.spawn(async move {
+                serving.await;
+                drop(engagement);
+            });
         }
-        Ok(())
     }
 
     pub fn note_reset(&self) {
@@ -86,7 +106,6 @@ impl Connection {
     }
 
     pub fn end_sessions(&self) {
-        self.line.close();
         self.sessions.take().into_values().for_each(|session| session.end());
     }
 }

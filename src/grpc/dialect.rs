@@ -51,6 +51,11 @@ impl Dialect {
         }
     }
 
+    /// Whether it tries each of an endpoint's addresses in turn, until one answers.
+    pub fn fails_over(self) -> bool {
+        matches!(self, Self::Java(..) | Self::Python)
+    }
+
     /// Java cannot read a route that lists a type which it does not know.
     pub fn can_be_offered(self, offered: i32) -> bool {
         match (self, offered) {

@@ -9,6 +9,7 @@ pub mod framing;
 pub mod messages;
 mod pipe;
 mod placement;
+mod relay;
 mod reply;
 mod server;
 mod service;

@@ -112,7 +112,7 @@ impl Reply {
         ]));
     }
 
-    fn end(mut self, trailers: HeaderMap) {
+    pub fn end(mut self, trailers: HeaderMap) {
         if self.open().is_none_or(|stream| stream.send_trailers(trailers).is_err()) {
             self.connection.note_reset();
         }

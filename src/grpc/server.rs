@@ -26,7 +26,7 @@ const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_PATIENCE: Duration = Duration::from_secs(20);
 /// What each call may send before it is given more room. Calls are held back one by one, and not as a whole.
-const CALL_WINDOW: u32 = 256 << 10;
+pub(super) const CALL_WINDOW: u32 = 256 << 10;
 const MAX_HEADERS: u32 = 16 << 10;
 
 trait Transport: AsyncRead + AsyncWrite + Unpin {}
@@ -74,6 +74,7 @@ impl Server {
             // The client is told why.
             line.flushed().or(host.sleep(Duration::from_secs(1))).await;
         }
+        line.close();
         connection.end_sessions();
     }
 

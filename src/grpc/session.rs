@@ -47,7 +47,7 @@ impl Session {
     pub fn new(connection: Rc<Connection>, id: String, dialect: Dialect) -> Rc<Self> {
         let (kind, changing_lite_topics, groups, telemetry, has_ended, ended) = Default::default();
         Rc::new(Self {
-            link: connection.broker.new_link(),
+            link: connection.broker.new_link(connection.line.is_forwarded),
             connection,
             id,
             dialect,

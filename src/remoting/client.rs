@@ -15,7 +15,7 @@ use super::codec::codes::{request, response};
 use super::codec::{BadField, Command, Encoding, Frame, FrameWriter, Framer, Head, Malformed};
 use super::fastjson;
 use crate::broker::names;
-use crate::cluster::visitors::MASTER_ID;
+use crate::cluster::MASTER_ID;
 use crate::runtime::net::{Stream, preferred_address};
 use crate::runtime::{Host, Machine};
 

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_lock::Semaphore;
 
@@ -10,8 +9,8 @@ use super::codec::codes::response;
 use super::codec::{FrameWriter, Head};
 use super::fault::Fault;
 use super::handlers::Session;
+use super::relay::Relay;
 use crate::broker::{Broker, Link};
-use crate::cluster::visitors::Visitors;
 use crate::edge::{Line, Output};
 
 /// Requests that may each be copying a whole message at once.
@@ -22,26 +21,16 @@ pub struct Connection {
     pub line: Rc<Line>,
     pub link: Link,
     pub session: Session,
+    pub relay: Relay,
     /// Apart from the line's bulk turns, so that a flood of failures holds up no pull.
     pub copies: Semaphore,
-    visitors: Arc<Mutex<Visitors>>,
 }
 
 impl Connection {
-    pub fn new(line: Rc<Line>, visitors: Arc<Mutex<Visitors>>) -> Rc<Self> {
+    pub fn new(line: Rc<Line>) -> Rc<Self> {
         let (broker, session) = (line.broker.clone(), Session::default());
-        Rc::new(Self {
-            link: broker.new_link(),
-            broker,
-            line,
-            session,
-            copies: Semaphore::new(MAX_COPIES),
-            visitors,
-        })
-    }
-
-    pub fn visitors(&self) -> MutexGuard<'_, Visitors> {
-        self.visitors.lock().expect("no core has panicked")
+        let (link, relay) = (broker.new_link(line.is_forwarded), Relay::default());
+        Rc::new(Self { link, broker, line, session, relay, copies: Semaphore::new(MAX_COPIES) })
     }
 
     /// Serves the client until it leaves.
@@ -50,7 +39,7 @@ impl Connection {
             tracing::warn!("closing the connection from {}: {fault}", self.line.stream.peer());
         }
         self.line.note_unfinished(|_| 0, false);
-        self.visitors().disconnect(self.link);
+        self.line.cluster.visitors().disconnect(self.link);
         // As a task, this comes after any heartbeat that has been read.
         self.broker.clone().spawn(async move { self.broker.depart(self.link).await });
     }

@@ -8,6 +8,7 @@ mod fault;
 mod handlers;
 mod intake;
 pub mod registrar;
+mod relay;
 mod server;
 pub mod topic_table;
 

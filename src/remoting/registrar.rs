@@ -15,7 +15,8 @@ use super::codec::FrameWriter;
 use super::codec::codes::request;
 use super::topic_table::{TopicConfig, TopicTable, checksum};
 use crate::broker::Broker;
-use crate::cluster::visitors::{MASTER_ID, Version};
+use crate::cluster::MASTER_ID;
+use crate::cluster::visitors::Version;
 use crate::runtime::net::{is_host_and_port, look_up};
 
 const PERIOD: Duration = Duration::from_secs(30);

@@ -3,12 +3,10 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex};
 
 use super::codec::codes::response;
 use super::codec::{Command, FrameWriter, Framer};
 use super::connection::Connection;
-use crate::cluster::visitors::Visitors;
 use crate::edge::{Line, Protocol};
 use crate::runtime::LocalFuture;
 
@@ -17,19 +15,17 @@ const READ_BUFFER: usize = 256 << 10;
 pub struct Server {
     /// All connections of a core share it.
     read_buffer: RefCell<Box<[u8]>>,
-    visitors: Arc<Mutex<Visitors>>,
 }
 
-impl Server {
-    /// All cores share the `visitors`.
-    pub fn new(visitors: Arc<Mutex<Visitors>>) -> Self {
-        Self { read_buffer: RefCell::new(vec![0; READ_BUFFER].into()), visitors }
+impl Default for Server {
+    fn default() -> Self {
+        Self { read_buffer: RefCell::new(vec![0; READ_BUFFER].into()) }
     }
 }
 
 impl Protocol for Server {
     fn serve(&self, line: Rc<Line>) -> LocalFuture<'_, ()> {
-        Box::pin(Connection::new(line, self.visitors.clone()).serve(&self.read_buffer))
+        Box::pin(Connection::new(line).serve(&self.read_buffer))
     }
 
     fn turn_away<'a>(&'a self, line: Rc<Line>, remark: &'a str) -> LocalFuture<'a, ()> {

@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures_channel::oneshot;
 use futures_lite::StreamExt;
+use futures_util::future::join_all;
 
 use super::{Bell, Host};
 
@@ -39,6 +41,11 @@ pub fn network<M>(cores: usize) -> Vec<Address<M>> {
 }
 
 impl<M> Address<M> {
+    /// The number of its core, and how many there are.
+    pub fn place(&self) -> (usize, usize) {
+        (self.core, self.peers.len())
+    }
+
     /// Call this on the core that the address belongs to.
     pub fn open(self) -> (Outbox<M>, Inbox<M>) {
         let batches = RefCell::new(self.peers.iter().map(|_| Batch::with_capacity(0, 0)).collect());
@@ -90,6 +97,53 @@ impl<M> Outbox<M> {
             }
         }
     }
+}
+
+pub type Work<T> = Box<dyn FnOnce(&Rc<T>) + Send>;
+
+/// Something that every core has one of, and that takes work by mail.
+pub trait Resident: Sized + 'static {
+    type Mail: From<Work<Self>>;
+
+    fn outbox(&self) -> &Outbox<Self::Mail>;
+    fn host(&self) -> &dyn Host;
+}
+
+pub fn run_on<T: Resident>(here: &T, core: usize, work: impl FnOnce(&Rc<T>) + Send + 'static) {
+    here.outbox().post(core, T::Mail::from(Box::new(work)));
+}
+
+/// Runs `work` on `core`. Work that one core sends to another starts in the order it was sent.
+pub async fn on_core<T: Resident, R: Send + 'static>(
+    here: &Rc<T>,
+    core: usize,
+    work: impl AsyncFnOnce(&Rc<T>) -> R + Send + 'static,
+) -> R {
+    let origin = here.outbox().core();
+    if core == origin {
+        return work(here).await;
+    }
+    let (answer, answered) = oneshot::channel();
+    run_on(&**here, core, move |there| {
+        let resident = there.clone();
+        there.host().spawn(Box::pin(async move {
+            let result = work(&resident).await;
+            // The answer goes back by mail too, so that it is batched and its wake-up is local.
+            run_on(&*resident, origin, move |_| drop(answer.send(result)));
+        }));
+    });
+    match answered.await {
+        Ok(result) => result,
+        // That core has failed to start, and is ending the process with the reason.
+        Err(oneshot::Canceled) => std::future::pending().await,
+    }
+}
+
+pub async fn on_every_core<T: Resident, R: Send + 'static>(
+    here: &Rc<T>,
+    work: impl AsyncFnOnce(&Rc<T>) -> R + Clone + Send + 'static,
+) -> Vec<R> {
+    join_all((0..here.outbox().cores()).map(|core| on_core(here, core, work.clone()))).await
 }
 
 pub struct Inbox<M>(UnboundedReceiver<Batch<M>>);

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::{AcceptedTcpStream, TcpListener, TcpStream};
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{Domain, SockRef, Type};
 
 const BACKLOG: i32 = 4096;
 const BIND_PATIENCE: Duration = Duration::from_secs(1);
@@ -53,7 +53,7 @@ pub struct Port {
 impl Port {
     /// Unlike glommio's own `bind`, this fails if another process has the port.
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         // The ring of a process that was just killed holds on to its socket for a moment.
         let give_up = Instant::now() + BIND_PATIENCE;
@@ -71,6 +71,10 @@ impl Port {
         self.socket.local_addr()
     }
 
+    pub fn into_std(self) -> std::net::TcpListener {
+        self.socket
+    }
+
     #[allow(unsafe_code)]
     pub fn listen_here(self) -> Listener {
         // SAFETY: the descriptor is an open listening socket, and its only owner has just given it up.
@@ -82,16 +86,69 @@ pub struct Listener(TcpListener);
 
 impl Listener {
     pub async fn accept(&self) -> io::Result<Accepted> {
-        Ok(Accepted(self.0.shared_accept().await?))
+        Ok(Accepted(Origin::Listener(self.0.shared_accept().await?)))
     }
 }
 
 /// A connection that belongs to no core yet.
-pub struct Accepted(AcceptedTcpStream);
+pub struct Accepted(Origin);
+
+enum Origin {
+    Listener(AcceptedTcpStream),
+    /// With the client that it speaks for.
+    Forwarder(std::net::TcpStream, SocketAddr),
+}
 
 impl Accepted {
+    /// A connection on which another node passes on what `client` says.
+    pub fn forwarded(socket: std::net::TcpStream, client: SocketAddr) -> Self {
+        Self(Origin::Forwarder(socket, client))
+    }
+
+    pub fn is_forwarded(&self) -> bool {
+        matches!(self.0, Origin::Forwarder(..))
+    }
+
     pub fn serve_here(self) -> io::Result<Stream> {
-        Stream::new(self.0.bind_to_executor())
+        match self.0 {
+            Origin::Listener(socket) => Stream::new(socket.bind_to_executor()),
+            Origin::Forwarder(socket, peer) => Ok(Stream { peer, ..Stream::adopt(socket)? }),
+        }
+    }
+}
+
+/// What the nodes of a cluster need of a connection, so that a simulated one can stand in.
+pub trait Socket {
+    fn poll_read(&self, context: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>>;
+    /// Takes as much of `slices` as it can. None of them is empty.
+    fn poll_write_vectored(
+        &self,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>>;
+}
+
+impl dyn Socket {
+    pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes = &bytes
+                [poll_fn(|context| self.poll_write_vectored(context, &[IoSlice::new(bytes)])).await?..];
+        }
+        Ok(())
+    }
+}
+
+impl Socket for Stream {
+    fn poll_read(&self, context: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        self.poll_read(context, buffer)
+    }
+
+    fn poll_write_vectored(
+        &self,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, slices)
     }
 }
 
@@ -105,6 +162,13 @@ pub struct Stream {
 impl Stream {
     pub async fn connect(address: SocketAddr) -> io::Result<Self> {
         Self::new(TcpStream::connect_timeout(address, CONNECT_TIMEOUT).await?)
+    }
+
+    /// Moves a connection that another thread has made to this core.
+    #[allow(unsafe_code)]
+    pub fn adopt(socket: std::net::TcpStream) -> io::Result<Self> {
+        // SAFETY: the descriptor is an open connection, and its only owner has just given it up.
+        Self::new(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })
     }
 
     fn new(socket: TcpStream) -> io::Result<Self> {
@@ -148,11 +212,8 @@ impl Stream {
         self.poll_write(context, &slices[0])
     }
 
-    pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            bytes = &bytes[poll_fn(|context| self.poll_write(context, bytes)).await?..];
-        }
-        Ok(())
+    pub async fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
+        <dyn Socket>::write_all(self, bytes).await
     }
 
     /// The bytes that have arrived and are not read yet.

@@ -57,6 +57,20 @@ pub struct Cache {
     pub(super) reach: Reach,
 }
 
+/// Pages that one task is reading. They are given up even if that is dropped.
+struct Claims<'a> {
+    cache: &'a Cache,
+    file: FileKey,
+    pages: &'a [usize],
+}
+
+impl Drop for Claims<'_> {
+    fn drop(&mut self) {
+        self.pages.iter().for_each(|&page| _ = self.cache.loading.borrow_mut().remove(&(self.file, page)));
+        self.cache.loaded.notify(usize::MAX);
+    }
+}
+
 impl Cache {
     pub fn new(memory: usize, open_files: usize) -> Self {
         Self {
@@ -98,11 +112,9 @@ impl Cache {
                 self.loaded.listen().await;
                 continue;
             }
+            let claims = Claims { cache: self, file: source.key(), pages: &claimed };
             let outcome = self.load(source, &claimed).await;
-            for number in &claimed {
-                self.loading.borrow_mut().remove(&(source.key(), *number));
-            }
-            self.loaded.notify(usize::MAX);
+            drop(claims);
             for (number, page) in claimed.iter().zip(outcome?) {
                 numbers
                     .binary_search(number)

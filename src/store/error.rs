@@ -1,8 +1,8 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::ShardId;
 use super::envelope::FORMAT_VERSION;
+use super::{Position, ShardId};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -26,6 +26,13 @@ pub enum Error {
     MissingShard(ShardId),
     #[error("{0} is in another data directory too; remove the copy")]
     Doubled(PathBuf),
+    #[error("the bytes that came for position {0:?} fail their checksum, or do not continue this log")]
+    Unsound(Position),
+    #[error(
+        "{0} holds the messages of another broker than the one that this node is to be a replica of; give the node \
+         an empty --data-dir, or another --broker-name"
+    )]
+    OtherBroker(PathBuf),
     /// It was deleted while it was being read.
     #[error("the message has expired")]
     Expired,
@@ -35,6 +42,11 @@ impl Error {
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+
+    /// Whether a sound copy of the files would cure it.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. } | Self::Missing(_) | Self::Foreign(_))
     }
 
     pub(super) fn is_not_found(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The names of the store's files, and file operations whose errors name them.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::str::FromStr;
@@ -141,16 +142,58 @@ impl Folder {
 
     /// Durably replaces a file, all at once.
     pub(super) async fn replace(&self, name: Name, blocks: &[u8]) -> Result<()> {
-        let path = self.path_of(name);
-        let file = self.open_path(path.with_added_extension(TEMPORARY_SUFFIX), Access::Create).await?;
+        let file = self.stage(name).await?;
         if let Err(error) = file.allocate(blocks.len()).await {
             // What it did get is needed elsewhere.
             return file.truncate(0).await.and(Err(error));
         }
         file.write_copy(0, blocks).await?;
-        file.sync().await?;
-        self.disk.rename(&file.path, &path).await.map_err(failed("replace", &path))?;
+        self.install(name, &file).await
+    }
+
+    /// A new file, which gets its name from [`Self::install`].
+    pub(super) async fn stage(&self, name: Name) -> Result<Handle> {
+        self.open_path(self.path_of(name).with_added_extension(TEMPORARY_SUFFIX), Access::Create).await
+    }
+
+    pub(super) async fn install(&self, name: Name, staged: &Handle) -> Result<()> {
+        let path = self.path_of(name);
+        staged.sync().await?;
+        self.disk.rename(&staged.path, &path).await.map_err(failed("replace", &path))?;
         self.sync().await
+    }
+
+    /// Bytes of one segment, unchecked.
+    pub(super) async fn read_log(&self, bytes: Range<Position>) -> Result<Vec<u8>> {
+        let (name, at) = (Name::Log(bytes.start.segment()), bytes.start.offset() / BLOCK * BLOCK);
+        let wanted = bytes.start.offset() - at..bytes.end.offset() - at;
+        let blocks =
+            self.open(name, Access::Read).await?.read(at, wanted.end.next_multiple_of(BLOCK)).await?;
+        Ok(blocks
+            .get(wanted)
+            .ok_or_else(|| self.damaged(name, at + blocks.len(), "it ends too soon"))?
+            .to_vec())
+    }
+
+    /// Whether the rest of the block at `end` is blank, as it is after a write that completed.
+    pub(super) async fn ends_in_zeros(&self, end: Position) -> Result<bool> {
+        let file = self.open(Name::Log(end.segment()), Access::Read).await?;
+        let block = file.read(end.offset() / BLOCK * BLOCK, BLOCK).await?;
+        Ok(block.iter().skip(end.offset() % BLOCK).all(|&byte| byte == 0))
+    }
+
+    /// Leaves nothing in a segment after `end`. Says whether its last block had anything there.
+    pub(super) async fn cut(&self, end: Position) -> Result<bool> {
+        // This also waits for any write of a killed process that the kernel still has in flight.
+        self.shorten(end).await?;
+        let (name, at) = (Name::Log(end.segment()), end.offset() / BLOCK * BLOCK);
+        let (file, is_blank) = (self.open(name, Access::Write).await?, self.ends_in_zeros(end).await?);
+        if !is_blank {
+            let mut block = self.read_log(end.at(at)..end).await?;
+            block.resize(BLOCK, 0);
+            file.write_copy(at, &block).await?;
+        }
+        file.sync().await.map(|()| !is_blank)
     }
 
     /// Cuts a segment's file after the block in which it ends.

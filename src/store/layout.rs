@@ -42,6 +42,14 @@ struct Manifest {
     has_archive: bool,
 }
 
+/// What the replicas of a broker have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Form {
+    pub identity: u64,
+    /// Without the archive.
+    pub shards: usize,
+}
+
 #[derive(Clone, Debug)]
 pub struct Layout {
     /// Drawn when the first directory is first used, and repeated in every segment.
@@ -96,6 +104,63 @@ impl Layout {
             }
             layout.active.extend(layout.homes.iter().find(suits).map(|(&id, _)| id));
         }
+        layout.complete(roots, host, &manifests).await
+    }
+
+    /// For a replica, which adds no shards of its own. Directories that have no records take on the `form`.
+    pub async fn open_replica(
+        roots: &[Folder],
+        host: &dyn Host,
+        form: Option<Form>,
+        (cores, seeks): (usize, &[bool]),
+    ) -> Result<Self> {
+        for root in roots {
+            root.sync().await?;
+        }
+        let layout = match (Self::survey(roots).await?, form) {
+            (Some((found, manifests)), _) if form.is_none_or(|form| form == found.form()) => {
+                found.complete(roots, host, &manifests).await?
+            }
+            (Some((found, _)), _) if found.has_records(roots).await? => {
+                return Err(Error::OtherBroker(roots[0].path_of(Name::Manifest)));
+            }
+            (_, None) => Self::grow(roots, host, cores, seeks).await?,
+            (_, Some(Form { identity, shards })) => {
+                for root in roots {
+                    root.remove(Name::Manifest).await?;
+                    root.sync().await?;
+                }
+                let mut layout = Self { identity, homes: BTreeMap::new(), active: Vec::new() };
+                for shard in 0..shards {
+                    layout.add_shard(roots, host, shard as ShardId, shard % roots.len()).await?;
+                }
+                layout.complete(roots, host, &[]).await?
+            }
+        };
+        Ok(Self { active: (0..layout.numbered() as ShardId).collect(), ..layout })
+    }
+
+    pub fn form(&self) -> Form {
+        Form { identity: self.identity, shards: self.numbered() }
+    }
+
+    pub async fn has_records(&self, roots: &[Folder]) -> Result<bool> {
+        for &shard in self.homes.keys() {
+            if SegmentHeader::any_is_used(&self.folder(roots, shard)).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Adds the archive, and brings the `manifests` that were found up to date.
+    async fn complete(
+        self,
+        roots: &[Folder],
+        host: &dyn Host,
+        manifests: &[Option<Manifest>],
+    ) -> Result<Self> {
+        let mut layout = self;
         if !layout.homes.contains_key(&ARCHIVE) {
             layout.add_shard(roots, host, ARCHIVE, 0).await?;
         }

@@ -4,16 +4,18 @@
 mod cache;
 mod clock;
 pub mod compression;
-mod envelope;
+pub mod envelope;
 mod error;
 mod folder;
 mod ids;
 mod index;
 mod layout;
 mod log;
+mod mending;
 pub mod message;
 pub mod offline;
 pub mod offset_id;
+mod outline;
 mod parked;
 mod payload;
 pub mod properties;
@@ -21,6 +23,7 @@ mod queues;
 mod reach;
 mod read;
 mod recovery;
+mod replica;
 mod retention;
 mod sealing;
 mod search;
@@ -39,22 +42,25 @@ pub use error::{Error, Result, unless_expired};
 pub use folder::Folder;
 pub use ids::{Position, QueueKey, SegmentId, ShardId, TopicId};
 pub use index::{Entry, Keys, key_hash, tag_hash};
-pub use layout::{ARCHIVE, Layout, Lock};
-pub use log::Flush;
+pub use layout::{ARCHIVE, Form, Layout, Lock};
+use log::Log;
 pub use log::record::MAX_GROUP;
 use log::record::{self, Kind};
-use log::{Log, SegmentHeader};
+pub use log::{Extent, Flush, SegmentHeader};
+pub use mending::{Copy, discard_damage};
 use message::{Message, flag};
+pub use outline::{Course, Outline};
 pub use parked::Parked;
 pub use payload::Stored;
-use recovery::{Recovery, unless_full};
+use recovery::{Mode, Recovery, unless_full};
+pub use replica::{Intake, Next};
 pub use retention::{Oldest, Usage};
 pub use sealing::Cut;
 use smallvec::SmallVec;
 pub use state::Ledger;
 use state::State;
 
-use crate::runtime::{BLOCK, Host, LocalFuture, Millis};
+use crate::runtime::{BLOCK, Bell, Host, LocalFuture, Millis};
 
 const SEGMENTS_IN_ROOM: u64 = 40;
 const MIN_CAPACITY: usize = 32 << 10;
@@ -68,6 +74,8 @@ pub struct Settings {
     pub index_memory: usize,
     /// New messages leave this much of the disk free.
     pub reserve: u64,
+    /// It starts as a follower, and commits only what other copies have too.
+    pub is_replica: bool,
 }
 
 impl Settings {
@@ -81,6 +89,7 @@ impl Settings {
             tail_memory: memory - 2 * index_memory,
             index_memory,
             reserve: 0,
+            is_replica: false,
         }
     }
 
@@ -123,8 +132,12 @@ pub struct Store<L> {
     sealing: sealing::Sealing,
     /// Timers of the open segment that are due by this time may have fired.
     timers_taken_up_to: Cell<Millis>,
-    /// The host's uptime and the shard's running time at the start.
-    opened_at: (Duration, Millis),
+    /// The host's uptime and the shard's running time when it began to lead.
+    opened_at: Cell<(Duration, Millis)>,
+    /// Where the log ended at the start.
+    recovered_end: Position,
+    has_dropped: Bell,
+    suspects: mending::Suspects,
     /// The bytes that may be taken without asking the disk again.
     credit: Cell<u64>,
     carried: Cell<u64>,
@@ -141,14 +154,21 @@ impl<L: Ledger> Store<L> {
     ) -> Result<Self> {
         let folder = layout.folder(roots, shard);
         let recovery = Recovery::<L>::begin(&folder, layout.identity, shard, &cache).await?;
-        recovery.run().await?;
-        let (end, state) = (recovery.end(), recovery.state);
-        let next = SegmentHeader::new(layout.identity, shard, state.next_segment(), &*host);
-        let log = Log::new(host.clone(), folder.clone(), &settings, end, next);
-        unless_full(log.prepare_planned().await)?;
-        let (sealing, opened_at) =
-            (sealing::Sealing::of(state.index.unsealed()), (host.uptime(), state.clock.borrow().last_tick()));
-        let (visibility, timers_taken_up_to, credit, carried) = Default::default();
+        recovery.run(if settings.is_replica { Mode::Replica } else { Mode::Alone }).await?;
+        let recovered_end = recovery.end();
+        let agreed = if settings.is_replica { recovery.agreed.get() } else { recovered_end };
+        let log = Log::new(host.clone(), folder.clone(), &settings, recovered_end, agreed);
+        if let Some(open) = recovery.open() {
+            log.reopen(open, recovery.last_block_from.get()).await?;
+        }
+        let state = recovery.state;
+        if !settings.is_replica {
+            log.lead(SegmentHeader::new(layout.identity, shard, state.next_segment(), &*host));
+            unless_full(log.prepare_planned().await)?;
+        }
+        let sealing = sealing::Sealing::of(state.index.unsealed());
+        let opened_at = Cell::new((host.uptime(), state.clock.borrow().last_tick()));
+        let (visibility, timers_taken_up_to, has_dropped, suspects, credit, carried) = Default::default();
         Ok(Self {
             host,
             folder,
@@ -160,6 +180,9 @@ impl<L: Ledger> Store<L> {
             sealing,
             timers_taken_up_to,
             opened_at,
+            recovered_end,
+            has_dropped,
+            suspects,
             credit,
             carried,
         })
@@ -180,6 +203,7 @@ impl<L: Ledger> Store<L> {
         spawn(|store| Box::pin(store.log.zero_forever()));
         spawn(|store| Box::pin(store.reveal_forever()));
         spawn(|store| Box::pin(store.seal_forever()));
+        spawn(|store| Box::pin(store.remove_dropped_forever()));
     }
 
     pub fn ledger(&self) -> Ref<'_, L> {
@@ -293,6 +317,7 @@ impl<L: Ledger> Store<L> {
     pub async fn flush(&self) {
         let head = self.log.head();
         self.log.flush().await;
+        self.log.safe.reached(head).await;
         self.committed(head).await;
     }
 }

@@ -75,7 +75,7 @@ impl<L: Ledger> Store<L> {
                     && self.log.tail().from(entry.position).is_none()
             };
             let (cold, rest) = entries.split_at(entries.iter().take_while(is_also_cold).count());
-            Box::pin(self.load_cold(cold, &mut visit)).await?;
+            Box::pin(self.load_cold_or_mend(cold, &mut visit)).await?;
             entries = rest;
         }
         Ok(())
@@ -95,6 +95,27 @@ impl<L: Ledger> Store<L> {
         cold.sort_unstable_by_key(|entry| entry.position);
         let by_segment = cold.chunk_by(|one, next| one.position.segment() == next.position.segment());
         join_all(by_segment.map(|entries| self.read_cold(entries, |_, _| Ok(())))).await;
+    }
+
+    async fn load_cold_or_mend(&self, entries: &[Entry], visit: &mut impl FnMut(Stored<'_>)) -> Result<()> {
+        let mut visited = 0;
+        let mut count = |stored: Stored<'_>| {
+            visited += 1;
+            visit(stored);
+        };
+        match self.load_cold(entries, &mut count).await {
+            Err(error) if error.is_damage() && self.settings.is_replica => {
+                self.await_mending(entries[0].position.segment()).await;
+                self.load_cold(&entries[visited..], visit).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Whether the message at `offset` would have to be read from the disk.
+    pub async fn is_cold(&self, queue: QueueKey, offset: u64) -> Result<bool> {
+        let entries = self.locate(queue, offset, 1).await?;
+        Ok(entries.first().is_some_and(|entry| self.log.tail().from(entry.position).is_none()))
     }
 
     /// Reads entries of one segment, and serves none that fails its checksum.

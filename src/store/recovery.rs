@@ -9,16 +9,15 @@
 //! | The sound records end, and no mark after them says that more was durable | A torn tail: it is cut |
 //! | The sound records end, and a mark says that more was durable | Corruption: error, nothing changed |
 
-use std::cmp::Ordering;
+use std::cell::Cell;
 use std::ops::{ControlFlow, Range};
 use std::rc::Rc;
 
 use super::folder::{Folder, Name};
-use super::index::out_of_sequence;
 use super::log::SegmentHeader;
 use super::log::record::{Kind, Record};
 use super::state::{Ledger, State};
-use super::{Cache, Error, Position, Result, SegmentId, ShardId, payload};
+use super::{Cache, Error, Position, Result, SegmentId, ShardId};
 use crate::runtime::{Access, BLOCK};
 
 pub(super) struct Recovery<'a, L> {
@@ -27,6 +26,21 @@ pub(super) struct Recovery<'a, L> {
     shard: ShardId,
     on_disk: Vec<SegmentId>,
     pub state: State<L>,
+    /// Where the last record that was replayed ends.
+    end: Cell<Option<Position>>,
+    /// The last record that starts by the last block.
+    pub last_block_from: Cell<Position>,
+    /// How far the log is known to have been committed.
+    pub agreed: Cell<Position>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    Alone,
+    /// The tail may yet be cut or continued, so the last segment stays open, and no checkpoint is stored.
+    Replica,
+    /// As a replica, and corruption is cut as a torn tail is.
+    Discarding,
 }
 
 /// Indexes and checkpoints only save time, and a start must succeed on a full disk.
@@ -38,8 +52,9 @@ impl<'a, L: Ledger> Recovery<'a, L> {
     /// Finds the newest state from which the segments on disk go on.
     pub async fn begin(folder: &'a Folder, identity: u64, shard: ShardId, cache: &Rc<Cache>) -> Result<Self> {
         let (on_disk, state) = (folder.segments().await?, State::new(folder, cache.clone()));
-        let (first, mut recovery) =
-            (on_disk.first().copied().unwrap_or(0), Self { folder, identity, shard, on_disk, state });
+        let (first, (end, last_block_from, agreed)) =
+            (on_disk.first().copied().unwrap_or(0), Default::default());
+        let mut recovery = Self { folder, identity, shard, on_disk, state, end, last_block_from, agreed };
         let restore = |bytes: Vec<u8>, source| State::restore(&bytes, source, folder, cache.clone());
         match folder.read_whole(Name::Checkpoint).await.and_then(|bytes| restore(bytes, Name::Checkpoint)) {
             Ok(state) => recovery.state = state,
@@ -66,8 +81,8 @@ impl<'a, L: Ledger> Recovery<'a, L> {
         Ok(recovery)
     }
 
-    /// Brings the state up to the end of the log, and leaves every segment closed and durable.
-    pub async fn run(&self) -> Result<()> {
+    /// Brings the state up to the end of the log, and leaves every segment durable.
+    pub async fn run(&self, mode: Mode) -> Result<()> {
         // A killed process may have left names here that a power cut could still take back.
         self.folder.sync().await?;
         let first_unchecked = self.state.next_segment();
@@ -78,15 +93,23 @@ impl<'a, L: Ledger> Recovery<'a, L> {
         {
             return Err(Error::Foreign(self.folder.path_of(Name::Checkpoint)));
         }
+        self.agreed.set(self.end());
         for id in first_unchecked..on_disk {
             if !self.replay(self.header(id).await?).await? {
                 break;
             }
         }
         let (next, replayed) = (self.state.next_segment(), self.state.next_segment() > first_unchecked);
-        self.refuse_corruption(next - SegmentId::from(replayed)..on_disk).await?;
+        if mode != Mode::Discarding {
+            self.refuse_corruption(next - SegmentId::from(replayed)..on_disk).await?;
+        }
         let first = self.state.index.first().map_or(0, |(first, _)| first.header.id);
         self.require(first..next)?;
+        if mode == Mode::Alone {
+            self.state.index.forget_dropped(first);
+        }
+        // A replica keeps what it has dropped until it knows that all have.
+        let first = self.state.index.oldest_dropped().map_or(first, |oldest| oldest.header.id);
 
         // The log makes a new spare. One removal at a time, from either end, leaves no gap after a crash.
         for id in
@@ -100,6 +123,10 @@ impl<'a, L: Ledger> Recovery<'a, L> {
         }
         if replayed {
             self.cut_last_segment().await?;
+        }
+        if replayed && mode == Mode::Alone {
+            self.state.index.close_segment(self.end());
+            unless_full(self.state.index.seal(next - 1).await)?;
             unless_full(self.folder.replace(Name::Checkpoint, &self.state.checkpoint()).await)?;
         }
         for queue in self.state.queues.borrow_mut().values_mut() {
@@ -109,7 +136,13 @@ impl<'a, L: Ledger> Recovery<'a, L> {
     }
 
     pub fn end(&self) -> Position {
-        self.state.index.last().map_or(Position::new(self.shard, 0, 0), |last| last.end)
+        let restored = || self.state.index.last().map_or(Position::new(self.shard, 0, 0), |last| last.end);
+        self.end.get().unwrap_or_else(restored)
+    }
+
+    /// The segment that was replayed last, if it is still open.
+    pub fn open(&self) -> Option<SegmentHeader> {
+        self.state.index.last().filter(|last| last.end > self.end()).map(|last| last.header)
     }
 
     async fn header(&self, id: SegmentId) -> Result<SegmentHeader> {
@@ -124,13 +157,20 @@ impl<'a, L: Ledger> Recovery<'a, L> {
     /// Applies a segment's records, unless it does not continue the log from its present end.
     async fn replay(&self, header: SegmentHeader) -> Result<bool> {
         let previous_end = self.end();
-        let visit = |position, record: Record<'_>| {
+        let visit = |position: Position, record: Record<'_>| {
             if position > header.start() {
-                self.apply(position, record)?;
+                self.state.apply(self.folder, position, record, |_| {})?;
+                self.agreed.update(|agreed| {
+                    record.position_if(Kind::Mark).unwrap_or(agreed).min(position).max(agreed)
+                });
             } else if record.position_if(Kind::Start) == Some(previous_end) {
+                self.open().into_iter().for_each(|_| self.state.index.close_segment(previous_end));
                 self.state.index.open_segment(header);
             } else {
                 return Ok(ControlFlow::Break(()));
+            }
+            if position.offset().next_multiple_of(BLOCK) <= position.offset() + record.size() {
+                self.last_block_from.set(position);
             }
             Ok(ControlFlow::Continue(()))
         };
@@ -140,55 +180,17 @@ impl<'a, L: Ledger> Recovery<'a, L> {
         }
         // What a killed process wrote may still be only in the device's cache.
         self.folder.open(header.name(), Access::Write).await?.sync().await?;
-        self.state.index.close_segment(end);
-        unless_full(self.state.index.seal(header.id).await)?;
-        Ok(true)
-    }
-
-    fn apply(&self, position: Position, record: Record<'_>) -> Result<()> {
-        match record.kind {
-            Kind::Start | Kind::Mark | Kind::Padding => {}
-            Kind::Snapshot => self.state.snapshot_in.set(Some(position.segment())),
-            Kind::Upkeep => self.state.apply_upkeep(position, payload::value(self.folder, position, record)?),
-            Kind::Change => self.state.apply_change(payload::value(self.folder, position, record)?),
-            Kind::Timer => {
-                let (queue, message) = payload::message(self.folder, position, record)?;
-                self.state.apply_timer(queue.topic, position, record.size(), &message, payload::due(record));
-            }
-            Kind::Parked => {
-                let (queue, message) = payload::message(self.folder, position, record)?;
-                self.state.apply_parked(queue.topic, position, record.size(), &message);
-            }
-            Kind::Fired => {
-                self.state.timers.borrow_mut().advance(&payload::value::<Vec<_>>(
-                    self.folder,
-                    position,
-                    record,
-                )?);
-            }
-            Kind::Message => {
-                let (queue, message) = payload::message(self.folder, position, record)?;
-                match message
-                    .offset
-                    .cmp(&self.state.queues.borrow().get(&queue).map_or(0, |queue| queue.next))
-                {
-                    Ordering::Equal => {}
-                    Ordering::Greater => self.state.index.with_open(|index| {
-                        index.require_sequence(self.folder, queue, position, message.offset)
-                    })?,
-                    Ordering::Less => return Err(out_of_sequence(self.folder, position)),
-                }
-                self.state.apply_message(queue, position, record.size(), &message);
-            }
+        if self.end.replace(Some(end)).is_some() {
+            unless_full(self.state.index.seal(header.id - 1).await)?;
         }
-        Ok(())
+        Ok(true)
     }
 
     async fn refuse_corruption(&self, segments: Range<SegmentId>) -> Result<()> {
         let end = self.end();
         for id in segments {
             if self.header(id).await?.has_mark_beyond(self.folder, end).await? {
-                let unsound = if self.ends_in_zeros(end).await? && id > end.segment() {
+                let unsound = if self.folder.ends_in_zeros(end).await? && id > end.segment() {
                     Position::new(self.shard, self.state.next_segment(), BLOCK)
                 } else {
                     end.at(end.offset().max(BLOCK))
@@ -200,29 +202,17 @@ impl<'a, L: Ledger> Recovery<'a, L> {
         Ok(())
     }
 
-    /// Whether the rest of the block at `end` is blank, as it is after a write that completed.
-    async fn ends_in_zeros(&self, end: Position) -> Result<bool> {
-        let file = self.folder.open(Name::Log(end.segment()), Access::Read).await?;
-        let block = file.read(end.offset() / BLOCK * BLOCK, BLOCK).await?;
-        Ok(block.iter().skip(end.offset() % BLOCK).all(|&byte| byte == 0))
-    }
-
     /// Gives back the space allocated past the end of the log, and with it any torn write.
     async fn cut_last_segment(&self) -> Result<()> {
-        let (end, name) = (self.end(), Name::Log(self.end().segment()));
-        // This also waits for any write of a killed process that the kernel still has in flight.
-        self.folder.shorten(end).await?;
-        if self.ends_in_zeros(end).await? {
-            return Ok(());
+        let end = self.end();
+        if self.folder.cut(end).await? {
+            let path = self.folder.path_of(Name::Log(end.segment()));
+            tracing::warn!(
+                "cutting a write that did not finish from {}, at byte {}",
+                path.display(),
+                end.offset()
+            );
         }
-        let (path, at) = (self.folder.path_of(name), end.offset() / BLOCK * BLOCK);
-        tracing::warn!(
-            "cutting a write that did not finish from {}, at byte {}",
-            path.display(),
-            end.offset()
-        );
-        let mut block = self.folder.open(name, Access::Read).await?.read(at, BLOCK).await?.to_vec();
-        block[end.offset() - at..].fill(0);
-        self.folder.open(name, Access::WriteThrough).await?.write_copy(at, &block).await
+        Ok(())
     }
 }

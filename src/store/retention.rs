@@ -1,5 +1,6 @@
 //! Letting go of old messages and segments. What may go, and when, is for the layer above to say.
 
+use std::convert::Infallible;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -48,7 +49,7 @@ pub struct Usage {
 
 impl<L: Ledger> Store<L> {
     fn running(&self) -> Millis {
-        let (uptime, running) = self.opened_at;
+        let (uptime, running) = self.opened_at.get();
         running + (self.host.uptime() - uptime).as_millis() as Millis
     }
 
@@ -137,16 +138,33 @@ impl<L: Ledger> Store<L> {
         if self.state.snapshot_in.get() <= Some(segment) {
             self.write_snapshot()?;
         }
-        let summary = self.state.index.summary(segment)?;
         self.upkeep(Upkeep::Drop(segment + 1));
-        self.flush().await;
-        // One at a time, so that what a crash leaves has no gap.
-        let blocks = summary.end.offset().div_ceil(BLOCK);
-        for (name, pages) in [(Name::Index(segment), summary.index_pages()), (Name::Log(segment), blocks)] {
-            self.cache.forget(summary.header.shard, name, pages);
-            self.folder.remove(name).await?;
+        self.remove_dropped().await
+    }
+
+    /// Removes the files of the segments that the log has dropped, once nothing can take that back.
+    async fn remove_dropped(&self) -> Result<()> {
+        while let Some(summary) = self.state.index.oldest_dropped() {
+            self.flush().await;
+            // One at a time, so that what a crash leaves has no gap.
+            let (segment, blocks) = (summary.header.id, summary.end.offset().div_ceil(BLOCK));
+            for (name, pages) in [(Name::Index(segment), summary.index_pages()), (Name::Log(segment), blocks)]
+            {
+                self.cache.forget(summary.header.shard, name, pages);
+                self.folder.remove(name).await?;
+            }
+            self.folder.sync().await?;
+            self.state.index.forget_dropped(segment + 1);
         }
-        self.folder.sync().await
+        Ok(())
+    }
+
+    /// For what a replica learns of from its log.
+    pub(super) async fn remove_dropped_forever(&self) -> Result<Infallible> {
+        loop {
+            self.remove_dropped().await?;
+            self.has_dropped.rung().await;
+        }
     }
 
     /// Writes a checkpoint into the log itself, which from then on needs no earlier record but the messages.

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::ops::Range;
 
+use async_lock::Mutex;
 use event_listener::Event;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,8 @@ pub(super) struct Sealing {
     checkpoint: RefCell<Option<(Position, Vec<u8>)>>,
     log_until_checkpoint: Cell<usize>,
     changed: Event,
+    /// Held while files are written.
+    pub at_work: Mutex<()>,
 }
 
 impl Sealing {
@@ -74,8 +77,13 @@ impl<L: Ledger> Store<L> {
                 sealing.changed.listen().await;
                 continue;
             };
-            self.log.durable.reached(end).await;
+            // Another master could have more of the segment, until the record that says where it ends is agreed.
+            if self.settings.is_replica && self.log.is_leading() && !self.log.is_open() {
+                self.open_segment();
+            }
+            self.log.safe.reached(end.plus(self.settings.is_replica.into())).await;
             self.log.committed.reached(end).await;
+            let _at_work = sealing.at_work.lock().await;
             self.log.shorten(end).await?;
             self.folder
                 .until_there_is_room(&*self.host, async || self.state.index.seal(end.segment()).await)
@@ -91,6 +99,10 @@ impl<L: Ledger> Store<L> {
 
     /// Makes everything durable, and leaves nothing to replay at the next start unless more is appended.
     pub async fn settle(&self) {
+        if self.settings.is_replica {
+            // Its last segment stays open, and what it holds may never be committed.
+            return self.log.flush_and_mark().await;
+        }
         self.tick(0);
         self.log.flush_and_mark().await;
         self.sealing.log_until_checkpoint.set(0);

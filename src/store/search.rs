@@ -122,7 +122,6 @@ impl<L: Ledger> Store<L> {
         let searches = futures_lite::stream::iter(index.segments_during(&times).into_iter().rev()).map(
             |segment| async move { (segment, index.last_keys(segment, keys, first..=last, batch).await) },
         );
-        // Each search is run to its end, since one that is dropped would leave its pages claimed.
         let mut searches = futures_util::StreamExt::chunks(searches, SEGMENTS_SEARCHED_AT_ONCE);
         while let Some(some) = searches.next().await {
             for (segment, hits) in futures_util::future::join_all(some).await {

@@ -1,6 +1,7 @@
 //! Everything that follows from a shard's log, and the one way in which a record changes it.
 
 use std::cell::{Cell, RefCell};
+use std::cmp::Ordering;
 use std::rc::Rc;
 
 use serde::Serialize;
@@ -10,12 +11,13 @@ use super::cache::Cache;
 use super::clock::Clock;
 use super::envelope::{self, Magic};
 use super::folder::{Folder, Name};
-use super::index::{Index, Summary};
+use super::index::{Index, Summary, out_of_sequence};
+use super::log::record::{Kind, Record};
 use super::message::Message;
 use super::queues::Queues;
 use super::retention::Upkeep;
 use super::timers::Timers;
-use super::{Position, QueueKey, Result, SegmentId, TopicId};
+use super::{Position, QueueKey, Result, SegmentId, TopicId, payload};
 use crate::runtime::Millis;
 
 const CHECKPOINT_MAGIC: Magic = b"PNTLchkp";
@@ -41,7 +43,56 @@ pub(super) struct State<L> {
 
 type Checkpoint<L> = (Vec<Summary>, Queues, Timers, Clock, Option<SegmentId>, L);
 
+/// The first segment that the stored checkpoint does not cover.
+pub(super) async fn checkpoint_reach(folder: &Folder) -> Option<SegmentId> {
+    let bytes = folder.read_whole(Name::Checkpoint).await.ok()?;
+    let segments: Vec<Summary> =
+        envelope::unwrap(CHECKPOINT_MAGIC, &bytes, &folder.path_of(Name::Checkpoint)).ok()?;
+    Some(segments.last()?.header.id + 1)
+}
+
 impl<L: Ledger> State<L> {
+    /// Applies a record that was read, showing `note` any change. Gives a message's queue and its next offset.
+    #[inline]
+    pub fn apply(
+        &self,
+        folder: &Folder,
+        position: Position,
+        record: Record<'_>,
+        note: impl FnOnce(&L::Change),
+    ) -> Result<Option<(QueueKey, u64)>> {
+        match record.kind {
+            Kind::Start | Kind::Mark | Kind::Padding => {}
+            Kind::Snapshot => self.snapshot_in.set(Some(position.segment())),
+            Kind::Upkeep => self.apply_upkeep(position, payload::value(folder, position, record)?),
+            Kind::Change => self.apply_change(payload::value(folder, position, record).inspect(note)?),
+            Kind::Timer => {
+                let (queue, message) = payload::message(folder, position, record)?;
+                self.apply_timer(queue.topic, position, record.size(), &message, payload::due(record));
+            }
+            Kind::Parked => {
+                let (queue, message) = payload::message(folder, position, record)?;
+                self.apply_parked(queue.topic, position, record.size(), &message);
+            }
+            Kind::Fired => {
+                self.timers.borrow_mut().advance(&payload::value::<Vec<_>>(folder, position, record)?)
+            }
+            Kind::Message => {
+                let (queue, message) = payload::message(folder, position, record)?;
+                match message.offset.cmp(&self.queues.borrow().get(&queue).map_or(0, |queue| queue.next)) {
+                    Ordering::Equal => {}
+                    Ordering::Greater => self
+                        .index
+                        .with_open(|index| index.require_sequence(folder, queue, position, message.offset))?,
+                    Ordering::Less => return Err(out_of_sequence(folder, position)),
+                }
+                self.apply_message(queue, position, record.size(), &message);
+                return Ok(Some((queue, message.offset + 1)));
+            }
+        }
+        Ok(None)
+    }
+
     #[inline]
     pub fn apply_message(&self, queue: QueueKey, position: Position, size: usize, message: &Message<'_>) {
         self.queues.borrow_mut().entry(queue).or_default().push(

@@ -80,6 +80,10 @@ impl<L: Ledger> Store<L> {
         std::mem::take(self.visibility.woken.borrow_mut().entry(topic).or_default())
     }
 
+    pub fn wake_all(&self) {
+        self.visibility.watched_queues.take().values().for_each(|event| _ = event.notify(usize::MAX));
+    }
+
     #[inline]
     pub fn wake(&self, queue: QueueKey) {
         if let Some(woken) = self.visibility.woken.borrow_mut().get_mut(&queue.topic) {

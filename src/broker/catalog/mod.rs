@@ -21,6 +21,7 @@ pub use topic::{MAX_QUEUES, Permission, Place, Policy, Topic, TopicSettings};
 
 use super::ledger::Change;
 use super::{Broker, Reason, Refusal};
+use crate::runtime::Bell;
 use crate::store::{ShardId, TopicId};
 
 pub const SHARD: ShardId = 0;
@@ -122,6 +123,15 @@ fn require_room(what: &str, present: usize, added: usize, limit: usize) -> Resul
 pub struct Unpublished {
     edits: RefCell<Vec<Edit>>,
     publishing: Mutex<()>,
+    received: Bell,
+}
+
+impl Unpublished {
+    /// For one that came from the master.
+    pub fn add_received(&self, edit: Edit) {
+        self.edits.borrow_mut().push(edit);
+        self.received.ring();
+    }
 }
 
 impl Broker {
@@ -132,22 +142,32 @@ impl Broker {
         decide: impl FnOnce(&Self, &Catalog) -> Result<Option<Edit>, Refusal> + Send + 'static,
     ) -> Result<(), Refusal> {
         self.on_shard(SHARD, async move |broker, shard| {
-            let Unpublished { edits, publishing } = &broker.unpublished;
             let edit = decide(broker, &shard.store.ledger().catalog)?;
             if let Some(edit) = edit {
-                edits.borrow_mut().push(edit.clone());
+                broker.unpublished.edits.borrow_mut().push(edit.clone());
                 shard.store.change(Change::Catalog(edit));
             }
-            let _in_order = publishing.lock().await;
-            let edits = edits.take();
-            if !edits.is_empty() {
-                // Shards recover independently, so none may hold a record of something that could be lost.
-                shard.store.flush().await;
-                broker.on_every_core(async move |broker| broker.adopt(edits)).await;
-            }
+            broker.publish_edits().await;
             Ok(())
         })
         .await
+    }
+
+    async fn publish_edits(self: &Rc<Self>) {
+        let _in_order = self.unpublished.publishing.lock().await;
+        let edits = self.unpublished.edits.take();
+        if !edits.is_empty() {
+            // Shards recover independently, so none may hold a record of something that could be lost.
+            self.shard(SHARD).store.flush().await;
+            self.on_every_core(async move |broker| broker.adopt(edits)).await;
+        }
+    }
+
+    pub(super) async fn publish_received_forever(self: Rc<Self>) {
+        loop {
+            self.unpublished.received.rung().await;
+            self.publish_edits().await;
+        }
     }
 
     fn adopt(&self, edits: Vec<Edit>) {
@@ -163,32 +183,28 @@ impl Broker {
         }
     }
 
-    /// Gives every core the catalog as recovered, after which its shards can start their own work.
-    pub(super) async fn publish_recovered_catalog(self: &Rc<Self>) {
-        let catalog = self.shard(SHARD).store.ledger().catalog.clone();
+    /// Gives every core the catalog as the first shard has it.
+    pub(super) async fn publish_catalog(self: &Rc<Self>) {
+        let _in_order = self.unpublished.publishing.lock().await;
+        let (catalog, _) = (self.shard(SHARD).store.ledger().catalog.clone(), self.unpublished.edits.take());
+        // A replica's log may end in a deletion that is never committed, and it then starts again.
         self.on_every_core(async move |broker| {
-            broker.first_new_group.set(GroupId(catalog.next_id));
             broker.catalog.replace(catalog);
             broker.journal.start_afresh();
             broker.forget_deleted();
-            for shard in broker.own_shards() {
-                broker.resume_transactions(shard);
-                shard.forget_borrowers();
-                broker.spawn(broker.clone().fire_timers_forever(shard.clone()));
-                broker.spawn(broker.clone().check_back_forever(shard.clone()));
-                broker.spawn(broker.clone().expire_forever(shard.clone()));
-                broker.spawn(broker.clone().recollect_claims(shard.clone()));
-            }
         })
         .await;
     }
 
     fn forget_deleted(&self) {
         let catalog = self.catalog.borrow();
-        let has_group = catalog.has_group();
+        // A follower's other shards can be ahead of its first.
+        let (has_group, is_news) =
+            (catalog.has_group(), |id| self.config.is_replica && id >= catalog.next_id);
+        let keeps_topic = |topic: TopicId| is_news(topic.0) || catalog.topics.contains_key(&topic);
         for shard in self.own_shards() {
-            self.abandon_transactions(shard, |topic| !catalog.topics.contains_key(&topic));
-            shard.retain(|topic| catalog.topics.contains_key(&topic), &has_group);
+            self.abandon_transactions(shard, |topic| !keeps_topic(topic));
+            shard.retain(keeps_topic, |group| is_news(group.0) || has_group(group));
         }
     }
 }

@@ -12,6 +12,13 @@ const MAX_AUTO_CREATED_QUEUES: u32 = 8;
 const MAX_TOPICS: usize = 200_000;
 const MAX_QUEUES_IN_ALL: usize = 10_000_000;
 
+impl TopicSettings {
+    /// Of the topic whose route producers borrow for one that is to be created.
+    pub fn template() -> Self {
+        Self { permission: Permission::ALL, ..Self::with_queues(MAX_AUTO_CREATED_QUEUES) }
+    }
+}
+
 impl Broker {
     /// Let go of the result before the next `await`.
     #[inline]
@@ -27,8 +34,7 @@ impl Broker {
     /// What a route to `name` says.
     pub fn route(&self, name: &str) -> Option<TopicSettings> {
         if name == names::AUTO_CREATE_TEMPLATE && self.config.auto_create_topics {
-            let template = TopicSettings::with_queues(MAX_AUTO_CREATED_QUEUES);
-            return Some(TopicSettings { permission: Permission::ALL, ..template });
+            return Some(TopicSettings::template());
         }
         self.catalog.borrow().topic(name).map(|topic| topic.settings.clone())
     }

@@ -35,11 +35,17 @@ pub struct Dedup {
     claims: RefCell<claims::Claims>,
     waiting: RefCell<gate::Waiting>,
     arrived: Bell,
+    memory: usize,
+    shards: usize,
 }
 
 impl Dedup {
     pub fn new(memory: usize, shards: usize) -> Self {
         let claims = RefCell::new(claims::Claims::new(memory, shards));
-        Self { claims, waiting: RefCell::default(), arrived: Bell::default() }
+        Self { claims, waiting: RefCell::default(), arrived: Bell::default(), memory, shards }
+    }
+
+    pub fn start_afresh(&self) {
+        self.claims.replace(claims::Claims::new(self.memory, self.shards));
     }
 }

@@ -52,6 +52,8 @@ pub trait Client {
 pub struct Link {
     core: usize,
     number: u64,
+    /// Another node passes on what the client says, which may also have a link of its own.
+    is_forwarded: bool,
 }
 
 /// What every core knows.
@@ -69,6 +71,13 @@ pub struct Members {
     registered: Bell,
 }
 
+impl Members {
+    pub fn forget_all(&self) {
+        let Self { clients, borrowers, producers, rosters, register, .. } = self;
+        drop((clients.take(), borrowers.take(), producers.take(), rosters.take(), register.take()));
+    }
+}
+
 struct Registration {
     client_id: String,
     heard_at: Duration,
@@ -81,8 +90,9 @@ pub fn check_client_id(id: &str) -> Result<(), Refusal> {
 }
 
 impl Broker {
-    pub fn new_link(&self) -> Link {
+    pub fn new_link(&self, is_forwarded: bool) -> Link {
         Link {
+            is_forwarded,
             core: self.outbox.core(),
             number: self.members.links_made.replace(self.members.links_made.get() + 1),
         }
@@ -94,7 +104,7 @@ impl Broker {
         self.borrower_id(link)
     }
 
-    fn borrower_id(&self, Link { core, number }: Link) -> NonZero<u64> {
+    fn borrower_id(&self, Link { core, number, .. }: Link) -> NonZero<u64> {
         NonZero::<u64>::MIN.saturating_add(number * self.outbox.cores() as u64 + core as u64)
     }
 
@@ -104,6 +114,6 @@ impl Broker {
 
     /// Whether members from before the start may yet be online without having said so.
     pub(super) fn is_regrouping(&self, group: &Group) -> bool {
-        group.id < self.first_new_group.get() && self.host.uptime() < self.started_at + REGROUPING
+        group.id < self.first_new_group.get() && self.host.uptime() < self.started_at.get() + REGROUPING
     }
 }

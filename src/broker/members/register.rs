@@ -56,6 +56,10 @@ impl Broker {
 
     /// Call this when a connection has ended.
     pub async fn depart(self: &Rc<Self>, link: Link) {
+        if !self.is_in_office() {
+            return;
+        }
+        let _engagement = self.engage();
         self.members.producers.borrow_mut().remove_all(link);
         let has_borrowed = self.members.borrowers.borrow_mut().remove(&link);
         if self.members.clients.borrow_mut().remove(&link).is_some() {

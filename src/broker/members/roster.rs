@@ -41,6 +41,10 @@ pub struct Member {
 }
 
 impl Member {
+    fn divides(&self) -> bool {
+        !self.is_broadcast && !self.only_pops
+    }
+
     fn has_same_topics_as(&self, other: &Self) -> bool {
         self.subscriptions.keys().eq(other.subscriptions.keys())
     }
@@ -72,7 +76,12 @@ impl Roster {
 
     /// Those of them that divide the queues.
     pub fn dividers(&self) -> impl Iterator<Item = &Member> + Clone {
-        self.sharers().filter(|member| !member.only_pops)
+        self.sharers().filter(|member| member.divides())
+    }
+
+    /// Whether each queue of `topic` has one reader, who wants all that any member does.
+    pub fn is_of_one_mind(&self, topic: &str) -> bool {
+        !self.is_split && self.filters.get(topic).is_some_and(|filters| filters.len() == 1)
     }
 
     /// The roster with `member` at `link`, unless that is no change.
@@ -129,7 +138,8 @@ impl Roster {
 
     fn duplicate_ids(&self) -> BTreeSet<&str> {
         let mut seen = BTreeSet::new();
-        self.dividers().map(|member| &*member.client_id).filter(|id| !seen.insert(*id)).collect()
+        let direct = self.members.iter().filter(|(link, it)| !link.is_forwarded && it.divides());
+        direct.map(|(_, member)| &*member.client_id).filter(|id| !seen.insert(*id)).collect()
     }
 
     /// What an operator should know. Client ids and filters are quoted, as they are users' text.

@@ -63,6 +63,11 @@ pub struct Counter {
 }
 
 impl Counter {
+    pub fn forget_all(&self) {
+        let Self { interested, stocked, busy, searched, borrowed } = self;
+        drop((interested.take(), stocked.take(), busy.take(), searched.take(), borrowed.take()));
+    }
+
     pub fn retain(&self, keep: impl Fn(&Seat) -> bool) {
         let keeps =
             |topic, party: &Party| keep(&Seat { group: party.group, queue: QueueKey { topic, queue: 0 } });
@@ -153,7 +158,7 @@ impl Broker {
         let mut interested = shard.counter.interested.borrow_mut();
         if let Entry::Vacant(_) = interested.entry(topic) {
             let (mut arrival, broker, shard) = (shard.store.watch_topic(topic), self.clone(), shard.clone());
-            self.spawn(async move {
+            self.spawn_duty(async move {
                 loop {
                     arrival.await;
                     if !broker.announce_arrival(&shard, topic) {

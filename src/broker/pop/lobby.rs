@@ -58,6 +58,10 @@ impl Lobby {
             .for_each(|&room| self.call(room));
     }
 
+    pub fn call_all(&self) {
+        self.rooms.borrow().keys().for_each(|&room| self.call(room));
+    }
+
     pub(super) fn call(&self, room: Room) {
         self.rooms.borrow().get(&room).into_iter().flat_map(HashMap::values).for_each(call_first);
     }

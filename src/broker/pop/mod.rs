@@ -114,6 +114,7 @@ impl Broker {
                 return Err(Refusal::client_has_left());
             }
 
+            let deadline = if self.is_in_office() { deadline } else { Duration::ZERO };
             let time_left = deadline.saturating_sub(self.host.uptime());
             if popped.records.is_empty() && retry_at == 0 && self.host.uptime() < deadline + OVERTIME {
                 self.host.pause().await;

@@ -1,5 +1,6 @@
 //! Reading a queue from an offset, waiting if there is nothing yet.
 
+mod backlog;
 mod readers;
 mod shelf;
 
@@ -52,6 +53,15 @@ pub struct Pull<'a> {
     pub wait: Duration,
 }
 
+impl Pull<'_> {
+    fn room(&self) -> Room {
+        Room {
+            messages: self.max_messages.clamp(1, MAX_ROOM.messages),
+            bytes: self.max_bytes.min(MAX_ROOM.bytes),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Status {
     Found,
@@ -69,6 +79,8 @@ pub struct Pulled {
     pub bounds: Range<u64>,
     /// Messages in RocketMQ's layout, end to end.
     pub records: Vec<u8>,
+    /// The next pull will read from the disk, and a follower could serve it.
+    pub is_backlog: bool,
 }
 
 /// One attempt, as the queue's shard gets it.
@@ -83,6 +95,7 @@ struct Read {
     /// For a member that shares the queues.
     visit: Option<Visit>,
     is_broadcast: bool,
+    suits_follower: bool,
 }
 
 struct Attempt {
@@ -124,7 +137,11 @@ impl Broker {
             let waits =
                 pulled.status == Status::NothingNew || (pulled.status == Status::NoMatch && has_waited);
             let left = deadline.saturating_sub(self.host.uptime());
-            if !waits || left.is_zero() || (pulled.next < pulled.bounds.end && !is_held_up) {
+            if !waits
+                || left.is_zero()
+                || !self.is_in_office()
+                || (pulled.next < pulled.bounds.end && !is_held_up)
+            {
                 return Ok(pulled);
             }
             (pull.offset, pull.commit, has_waited) = (Some(pulled.next), None, true);
@@ -132,9 +149,9 @@ impl Broker {
                 self.host.sleep(left.min(RECHECK)).await;
                 continue;
             }
-            self.on_shard(shard, async move |_, shard| {
+            self.on_shard(shard, async move |broker, shard| {
                 let is_rewound = follows_rewinds && shard.rewound_to(seat).is_some();
-                if shard.store.bounds(seat.queue).end <= pulled.next && !is_rewound {
+                if shard.store.bounds(seat.queue).end <= pulled.next && !is_rewound && broker.is_in_office() {
                     shard.store.watch(seat.queue).or(shard.host.sleep(left)).await;
                 }
             })
@@ -159,14 +176,15 @@ impl Broker {
             None if member.is_some() || !self.is_regrouping(group) => Wants::alone(own),
             _ => self.wants(group, &roster, pull.topic, own),
         };
-        let room = Room {
-            messages: pull.max_messages.clamp(1, MAX_ROOM.messages),
-            bytes: pull.max_bytes.min(MAX_ROOM.bytes),
-        };
+        let (room, suits_follower) =
+            (pull.room(), self.config.is_replica && !is_retry && roster.is_of_one_mind(pull.topic));
         let visit = sharer.map(|_| Visit { roster: roster.clone(), is_retry, wait: pull.wait });
         let (seat, is_ordered) = (Seat { group: group.id, queue: key }, group.settings.is_ordered);
         let Pull { link, offset, commit, .. } = *pull;
-        Ok((shard, Read { link, seat, offset, commit, room, wants, is_ordered, visit, is_broadcast }))
+        Ok((
+            shard,
+            Read { link, seat, offset, commit, room, wants, is_ordered, visit, is_broadcast, suits_follower },
+        ))
     }
 
     fn selected_filter(
@@ -186,12 +204,10 @@ impl Broker {
         }
         // A client that has reconnected may not send its next heartbeat for 30 s. If its group had only one
         // filter before the restart, that must be its filter too.
-        let remembered = group.subscriptions.get(pull.topic).map(|it| &it.filters).filter(|it| it.len() == 1);
         let may_be_returning = self.is_regrouping(group) && roster.member(pull.link).is_none();
-        match remembered.and_then(|filters| filters.first()).filter(|_| may_be_returning) {
-            Some((language, expression)) => self.filter(*language, expression),
-            None => Err(Reason::NoSubscription.because("no heartbeat has named this group and topic")),
-        }
+        let remembered = may_be_returning.then(|| self.sole_filter(group, pull.topic)).flatten();
+        remembered
+            .ok_or_else(|| Reason::NoSubscription.because("no heartbeat has named this group and topic"))
     }
 }
 
@@ -203,7 +219,13 @@ impl Shard {
     async fn read(&self, read: Read) -> store::Result<Attempt> {
         let Read { link, seat, offset, room, ref wants, .. } = read;
         let without_messages = |status, next, is_held_up| {
-            let pulled = Pulled { status, next, bounds: self.store.bounds(seat.queue), records: Vec::new() };
+            let pulled = Pulled {
+                status,
+                next,
+                bounds: self.store.bounds(seat.queue),
+                records: Vec::new(),
+                is_backlog: false,
+            };
             Ok(Attempt { pulled, set_aside: Vec::new(), is_held_up })
         };
         let Some(offset) = offset else {
@@ -226,6 +248,10 @@ impl Shard {
 
         let bounds = self.store.bounds(seat.queue);
         match offset.clamp(bounds.start, bounds.end) {
+            // The reader may come from a newer master.
+            nearest if nearest < offset && self.refuses_sends.get().is_some() => {
+                return without_messages(Status::NothingNew, offset, true);
+            }
             nearest if nearest != offset => return without_messages(Status::Moved, nearest, false),
             _ if offset == bounds.end => return without_messages(Status::NothingNew, offset, false),
             _ => {}
@@ -243,6 +269,7 @@ impl Shard {
             next: scanned.next,
             bounds: self.store.bounds(seat.queue),
             records: scanned.taken,
+            is_backlog: read.suits_follower && self.store.is_cold(seat.queue, scanned.next).await?,
         };
         Ok(Attempt { pulled, set_aside: scanned.set_aside, is_held_up: scanned.is_held_up })
     }

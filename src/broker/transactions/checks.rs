@@ -44,6 +44,10 @@ impl Checks {
         self.schedule.borrow_mut().remove(&(at, key));
     }
 
+    pub fn forget_all(&self) {
+        self.schedule.take();
+    }
+
     fn take_due(&self, now: Millis) -> Vec<TransactionKey> {
         let mut schedule = self.schedule.borrow_mut();
         schedule

@@ -15,7 +15,7 @@ use crate::store::message::{Message, flag};
 use crate::store::properties::{self, Properties, UNIQUE_KEY};
 use crate::store::{Position, ShardId, TopicId};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Outcome {
     Committed,
     RolledBack,

@@ -8,7 +8,7 @@ use clap::Args;
 use futures_util::future::join_all;
 
 use super::{Remote, Server, plain};
-use crate::cluster::visitors::MASTER_ID;
+use crate::cluster::MASTER_ID;
 use crate::remoting::client;
 use crate::remoting::codec::codes::request;
 

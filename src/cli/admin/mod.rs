@@ -1,6 +1,7 @@
 //! Commands that ask running brokers something, or to do something.
 
 mod brokers;
+pub mod cluster;
 mod configs;
 pub mod dead_letters;
 pub mod group;

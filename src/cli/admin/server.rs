@@ -6,7 +6,6 @@ use clap::Args;
 
 use super::Remote;
 use crate::remoting::client::resolve;
-use crate::remoting::codec::Command;
 use crate::runtime::cores::{self, Cpus};
 use crate::runtime::preflight;
 
@@ -20,15 +19,6 @@ pub struct Server {
 impl Server {
     pub fn remote(&self) -> Remote {
         Remote::new("the name server".into(), Some(self.name_server.to_string()), false)
-    }
-
-    /// For a request that this one node takes itself.
-    #[expect(dead_code, reason = "for commands about a node rather than a broker")]
-    pub fn ask(self, code: i32, fields: Vec<(&'static str, String)>) -> anyhow::Result<Command<'static>> {
-        on_a_core(async move || {
-            let fields: Vec<_> = fields.iter().map(|(name, value)| (*name, &**value)).collect();
-            self.remote().ask(code, &fields, &[]).await
-        })
     }
 }
 

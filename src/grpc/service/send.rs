@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::draft::{Draft, given};
 use super::{done, refuse, routes, topic_name};
-use crate::broker::{Acknowledge, Decision, MessageType, Outcome, Receipt, Refusal};
+use crate::broker::{Acknowledge, Errand, MessageType, Outcome, Receipt, Refusal};
 use crate::edge::recall;
 use crate::grpc::call::Call;
 use crate::grpc::codes::{resolution, status};
@@ -60,8 +60,7 @@ pub async fn send(mut call: Call) {
 async fn prepare(call: &mut Call) -> Result<(Vec<messages::Message>, Drafts), Fault> {
     let (SendRequest { messages }, _hold) = call.request(true).await?;
     call.connection.line.admit_send()?;
-    let (broker, corrupted) =
-        (&call.connection.broker, |remark| Fault::new(status::MESSAGE_CORRUPTED, remark));
+    let corrupted = |remark| Fault::new(status::MESSAGE_CORRUPTED, remark);
     let first = messages.first().ok_or_else(|| corrupted("the request has no message"))?;
     let topic = topic_name(&first.topic)?;
     if messages.iter().any(|message| message.topic.name != topic) {
@@ -84,7 +83,7 @@ async fn prepare(call: &mut Call) -> Result<(Vec<messages::Message>, Drafts), Fa
         }
     }
 
-    let settings = routes::settings_of(broker, topic).await?;
+    let settings = routes::settings_of(&call.connection.line, topic).await?;
     let accepted = settings.message_type;
     if let Some(other) =
         drafts.iter().find(|draft| accepted != MessageType::Mixed && draft.message_type != accepted)
@@ -159,15 +158,15 @@ pub async fn end_transaction(
         resolution::ROLLBACK => Outcome::RolledBack,
         _ => return done(),
     };
-    let decision =
-        Decision { outcome, id, position: None, topic: Some(topic), producer_group: Some(topic.as_bytes()) };
-    call.connection.broker.decide(decision).await?;
+    // Some clients give every verdict to the node that they were pointed at.
+    let errand = Errand::Decide { topic: topic.into(), id: id.into(), outcome };
+    call.connection.line.cluster.run_somewhere(topic, &errand).await?;
     done()
 }
 
 pub async fn recall(call: &Call, request: RecallRequest) -> Result<RecallResponse, Fault> {
     let id = recall::recall(
-        &call.connection.broker,
+        &call.connection.line.cluster,
         topic_name(&request.topic)?,
         request.recall_handle.as_bytes(),
     )

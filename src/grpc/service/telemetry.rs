@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use futures_lite::FutureExt;
+
 use super::{compile, done, group_name, topic_name};
-use crate::broker::{LiteSettings, names};
+use crate::broker::{LiteSettings, Reason, names};
 use crate::grpc::call::{Call, Requests};
 use crate::grpc::codes::{client_type, status, transport};
 use crate::grpc::connection::Connection;
@@ -52,7 +54,11 @@ async fn converse(
     dialect: Dialect,
     requests: &mut Requests,
 ) -> Result<(), Fault> {
-    while let Some(bytes) = requests.next().await? {
+    let succeeded = async || {
+        connection.broker.until_in_office_is(false).await;
+        Err(Reason::Unavailable.because("the broker has a new master").into())
+    };
+    while let Some(bytes) = succeeded().or(requests.next()).await? {
         let _hold = connection.line.hold(bytes.len(), false)?;
         let Some(mut settings) = framing::decode::<TelemetryCommand>(bytes)?.settings else { continue };
         session.kind.set(settings.client_type);

@@ -76,6 +76,13 @@ pub mod request {
     pub const OPEN_TRANSACTIONS: i32 = 28_003;
     pub const DECIDE_TRANSACTION: i32 = 28_004;
     pub const PURGE: i32 = 28_005;
+    pub const NODE_STATUS: i32 = 28_006;
+    pub const NODE_OPERATION: i32 = 28_007;
+
+    /// Whether the request may wait for messages.
+    pub fn may_linger(code: i32) -> bool {
+        matches!(widen(code), PULL | LITE_PULL | POP)
+    }
 
     /// Restores a code that a binary header has cut to sixteen bits.
     pub fn widen(code: i32) -> i32 {

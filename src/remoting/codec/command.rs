@@ -76,7 +76,7 @@ pub enum BadField {
 }
 
 /// Borrows from the read buffer until [`Command::into_owned`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Command<'a> {
     pub head: Head,
     /// The header, with escapes undone in place, and then the body.

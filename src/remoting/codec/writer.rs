@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 
-use super::command::{Encoding, Head};
+use super::command::{Command, Encoding, Head};
 use super::framer::PREFIX;
 
 const LANGUAGE_JAVA: u8 = 0;
@@ -69,18 +69,24 @@ impl<'a> FrameWriter<'a> {
     /// Adds a field whose value `write` appends, and which needs no escaping.
     #[inline(always)]
     pub fn plain_field(self, name: &'static str, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        self.put_field(name.as_bytes(), write)
+    }
+
+    /// The name must be escaped as the encoding needs.
+    #[inline(always)]
+    fn put_field(self, name: &[u8], write: impl FnOnce(&mut Vec<u8>)) -> Self {
         let out = &mut *self.out;
         match self.head.encoding {
             Encoding::Json => {
                 out.push(b'"');
-                out.extend_from_slice(name.as_bytes());
+                out.extend_from_slice(name);
                 out.extend_from_slice(b"\":\"");
                 write(out);
                 out.extend_from_slice(b"\",");
             }
             Encoding::Binary => {
                 out.put_u16(name.len() as u16);
-                out.extend_from_slice(name.as_bytes());
+                out.extend_from_slice(name);
                 out.put_u32(0);
                 let value_at = out.len();
                 write(out);
@@ -121,6 +127,20 @@ impl<'a> FrameWriter<'a> {
         prefix.put_u32((4 + header_len + body_len) as u32);
         prefix.put_u32((head.encoding as u32) << 24 | header_len as u32);
         out
+    }
+}
+
+impl Command<'_> {
+    /// As a frame that means the same as the one that it came in.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let put = if self.head.encoding == Encoding::Json { put_escaped } else { Vec::extend_from_slice };
+        let (mut frame, mut escaped) = (FrameWriter::with_remark(out, self.head, &self.remark()), Vec::new());
+        for (name, value) in self.fields() {
+            escaped.clear();
+            put(&mut escaped, name);
+            frame = frame.put_field(&escaped, |out| put(out, value));
+        }
+        frame.finish(self.body());
     }
 }
 

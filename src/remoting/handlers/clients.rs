@@ -8,6 +8,7 @@ use serde_json::json;
 use super::Handled;
 use super::bodies::{Loose, MessageQueue};
 use crate::broker::{Assignment, Broker, Language, Member, Refusal, StartFrom, Strategy, Subscription};
+use crate::cluster::Share;
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::{request, response};
 use crate::remoting::connection::Connection;
@@ -54,7 +55,13 @@ impl SubscriptionData {
     }
 }
 
+pub fn names_consumers(heartbeat: &Command<'_>) -> bool {
+    let heartbeat = serde_json::from_slice::<Heartbeat>(heartbeat.body());
+    heartbeat.is_ok_and(|it| it.consumer_data_set.is_some_and(|consumers| !consumers.is_empty()))
+}
+
 pub async fn heartbeat(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    connection.remember_heartbeat(request);
     let Heartbeat { client_id, consumer_data_set, producer_data_set } =
         serde_json::from_slice(request.body())?;
     for ProducerData { group_name } in producer_data_set.into_iter().flatten() {
@@ -88,6 +95,7 @@ pub async fn heartbeat(connection: &Rc<Connection>, request: &Command<'_>) -> Ha
 }
 
 pub async fn unregister(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    connection.forget_heartbeat();
     if let Some(group) = request.field("producerGroup") {
         connection.broker.remove_producer(connection.link, group);
     }
@@ -133,11 +141,24 @@ pub async fn assignment(connection: &Rc<Connection>, request: &Command<'_>) -> H
     let strategy =
         if strategy_name.as_deref() == Some("AVG_BY_CIRCLE") { Strategy::Dealt } else { Strategy::Runs };
     let _turn = connection.line.bulk_turn().await?;
-    let (mode, queues) = match connection.broker.assignment(&consumer_group, &topic, &client_id, strategy) {
-        Assignment::PopAll => ("POP", vec![-1]),
-        Assignment::Pull(queues) => ("PULL", queues.into_iter().map(i64::from).collect()),
+    let mut route = connection.line.cluster.route(&topic, connection.line.broker_address).await?;
+    route.retain(|share| share.settings.read_queues > 0);
+    let total = route.iter().map(|share| share.settings.read_queues).sum();
+    let place = |mut number: u32| {
+        let is_here = |share: &&Share| {
+            number.checked_sub(share.settings.read_queues).map(|rest| number = rest).is_none()
+        };
+        Some((route.iter().find(is_here)?, number.into()))
     };
-    let assign = |queue| json!({"messageQueue": MessageQueue::here(connection, &topic, queue), "mode": mode});
+    let (mode, queues): (_, Vec<_>) =
+        match connection.broker.assignment(&consumer_group, (&topic, total), &client_id, strategy) {
+            Assignment::PopAll => ("POP", route.iter().map(|share| (share, -1)).collect()),
+            Assignment::Pull(queues) => ("PULL", queues.into_iter().filter_map(place).collect()),
+        };
+    let assign = |(share, queue_id): (&Share, i64)| {
+        let queue = MessageQueue { broker_name: share.broker.name.clone(), queue_id, topic: topic.clone() };
+        json!({"messageQueue": queue, "mode": mode})
+    };
     let assignments: Vec<_> = queues.into_iter().map(assign).collect();
     connection.succeed(request.head, json!({"messageQueueAssignments": assignments}).to_string().into());
     Ok(())

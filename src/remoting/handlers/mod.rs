@@ -5,6 +5,7 @@ mod bodies;
 mod clients;
 mod group_attributes;
 mod groups;
+mod nodes;
 mod notices;
 mod offsets;
 mod pop;
@@ -18,13 +19,15 @@ mod visitors;
 
 use std::rc::Rc;
 
+pub use clients::names_consumers;
+
 use super::codec::Command;
 use super::codec::codes::{request, response};
 use super::connection::Connection;
 use super::fault::Fault;
 
 /// A handler replies itself, unless it fails.
-type Handled = Result<(), Fault>;
+pub type Handled = Result<(), Fault>;
 
 /// What the handlers remember about a connection.
 #[derive(Default)]
@@ -38,13 +41,48 @@ pub struct Session {
 pub fn dispatch(connection: &Rc<Connection>, command: Command<'_>) {
     let head = command.head;
     let handled = match head.code {
+        _ if connection.must_relay() => dispatch_out_of_office(connection, command),
         _ if head.is_reply() => return connection.session.calls.answered(head),
         request::SEND | request::SEND_COMPACT | request::SEND_BATCH => send::send(connection, command),
-        _ => dispatch_other(connection, command),
+        _ => dispatch_to_node(connection, command)
+            .unwrap_or_else(|command| dispatch_other(connection, command)),
     };
     if let Err(fault) = handled {
         connection.refuse(head, fault);
     }
+}
+
+#[cold]
+fn dispatch_out_of_office(connection: &Rc<Connection>, command: Command<'_>) -> Handled {
+    match command.head.code {
+        _ if command.head.is_reply() => {
+            connection.session.calls.answered(command.head);
+            connection.relay(command)
+        }
+        request::PULL | request::LITE_PULL if !connection.broker.is_in_office() => {
+            aside(connection, command, pull::backlog)
+        }
+        _ => dispatch_to_node(connection, command).unwrap_or_else(|command| connection.relay(command)),
+    }
+}
+
+/// What any node serves itself, master or not. It gives back any other request.
+fn dispatch_to_node<'a>(connection: &Rc<Connection>, command: Command<'a>) -> Result<Handled, Command<'a>> {
+    Ok(match command.head.code {
+        request::ROUTE => aside(connection, command, topics::route),
+        request::CLUSTER_INFO => aside(connection, command, topics::cluster),
+        request::NODE_STATUS => aside(connection, command, nodes::status),
+        request::NODE_OPERATION => aside(connection, command, nodes::operate),
+        request::REGISTER_BROKER => visitors::register(connection, &command),
+        request::UNREGISTER_BROKER => visitors::unregister(connection, &command),
+        request::BROKER_HEARTBEAT | request::COMPARE_VERSION => visitors::hear(connection, &command),
+        request::BROKER_REPLICAS => visitors::replicas(connection, &command),
+        request::ADD_ROUTE => visitors::add_route(connection, &command),
+        request::DELETE_ROUTE => visitors::delete_route(connection, &command),
+        request::FORBID_WRITES | request::ALLOW_WRITES => visitors::set_writable(connection, &command),
+        request::TOPIC_NAMES => visitors::topic_names(connection, &command),
+        _ => return Err(command),
+    })
 }
 
 fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled {
@@ -78,8 +116,6 @@ fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled 
         request::CHECK_FILTER => clients::check_filter(connection, &command),
         request::LOCK | request::UNLOCK => in_task(connection, command, clients::lock),
 
-        request::ROUTE => topics::route(connection, &command),
-        request::CLUSTER_INFO => topics::cluster(connection, &command),
         request::UPDATE_TOPIC => in_task(connection, command, topics::update),
         request::TOPIC_SETTINGS => topics::settings(connection, &command),
         request::DELETE_TOPIC => in_task(connection, command, topics::delete),
@@ -90,28 +126,30 @@ fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled 
         request::SET_CONSUME_MODE => in_task(connection, command, groups::set_mode),
         request::REDRIVE => in_task(connection, command, groups::redrive),
         request::GROUP_REPORT => in_task(connection, command, groups::report),
-
-        request::REGISTER_BROKER => visitors::register(connection, &command),
-        request::UNREGISTER_BROKER => visitors::unregister(connection, &command),
-        request::BROKER_HEARTBEAT | request::COMPARE_VERSION => visitors::hear(connection, &command),
-        request::BROKER_REPLICAS => visitors::replicas(connection, &command),
-        request::ADD_ROUTE => visitors::add_route(connection, &command),
-        request::DELETE_ROUTE => visitors::delete_route(connection, &command),
-        request::FORBID_WRITES | request::ALLOW_WRITES => visitors::set_writable(connection, &command),
-        request::TOPIC_NAMES => visitors::topic_names(connection, &command),
         code => Err(Fault::new(response::UNKNOWN_REQUEST, format!("request type {code} not supported"))),
     }
 }
 
-/// Tasks start in the order of their requests.
+/// For a request that needs the broker to stay in office until it is answered.
 fn in_task(
     connection: &Rc<Connection>,
     command: Command<'_>,
     handler: impl AsyncFnOnce(&Rc<Connection>, &Command<'static>) -> Handled + 'static,
 ) -> Handled {
-    let may_linger =
-        matches!(request::widen(command.head.code), request::PULL | request::LITE_PULL | request::POP);
-    let hold = connection.line.hold(command.size(), may_linger)?;
+    let engagement = connection.broker.engage();
+    aside(connection, command, async move |connection, command| {
+        let _engagement = engagement;
+        handler(connection, command).await
+    })
+}
+
+/// Tasks start in the order of their requests.
+fn aside(
+    connection: &Rc<Connection>,
+    command: Command<'_>,
+    handler: impl AsyncFnOnce(&Rc<Connection>, &Command<'static>) -> Handled + 'static,
+) -> Handled {
+    let hold = connection.line.hold(command.size(), request::may_linger(command.head.code))?;
     let (command, client) = (command.into_owned(), connection.clone());
     connection.broker.spawn(async move {
         if let Err(fault) = handler(&client, &command).await {

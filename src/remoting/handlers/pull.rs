@@ -4,15 +4,34 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Handled;
-use crate::broker::{Language, Pull, Selection, Status};
+use crate::broker::{Language, Pull, Pulled, Selection, Status};
+use crate::cluster::MASTER_ID;
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::{pull_flag, response};
 use crate::remoting::connection::Connection;
+use crate::remoting::fault::Fault;
 
 /// What RocketMQ gives a client that names no limit.
 const DEFAULT_MAX_BYTES: usize = 256 << 10;
 
 pub async fn pull(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let pull = read(connection, request)?;
+    let (queue, turn) = (pull.queue, async || connection.line.bulk_turn().await);
+    answer(connection, request, queue, connection.broker.pull(pull, turn).await?);
+    Ok(())
+}
+
+/// On a follower, which leaves to the master what it cannot serve.
+pub async fn backlog(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let (pull, _turn) = (read(connection, request)?, connection.line.bulk_turn().await?);
+    match connection.broker.pull_backlog(&pull).await {
+        Some(pulled) => answer(connection, request, pull.queue, pulled),
+        None => connection.relay(request.clone())?,
+    }
+    Ok(())
+}
+
+fn read<'a>(connection: &Connection, request: &'a Command<'_>) -> Result<Pull<'a>, Fault> {
     let (broker, flags) = (&connection.broker, request.number::<u32>("sysFlag")?);
     let (topic, queue) = (request.text("topic")?, request.number("queueId")?);
     let selection = if flags & pull_flag::HAS_SUBSCRIPTION != 0 {
@@ -25,7 +44,7 @@ pub async fn pull(connection: &Rc<Connection>, request: &Command<'_>) -> Handled
         request.optional_number::<i64>("commitOffset")?.filter(|_| flags & pull_flag::COMMIT_OFFSET != 0);
     let wait = if flags & pull_flag::MAY_WAIT != 0 { request.number("suspendTimeoutMillis")? } else { 0 };
     let max_bytes = request.optional_number::<i64>("maxMsgBytes")?.and_then(|bytes| bytes.try_into().ok());
-    let pull = Pull {
+    Ok(Pull {
         link: connection.link,
         group: request.text("consumerGroup")?,
         topic,
@@ -36,9 +55,11 @@ pub async fn pull(connection: &Rc<Connection>, request: &Command<'_>) -> Handled
         max_bytes: max_bytes.filter(|&bytes| bytes > 0).unwrap_or(DEFAULT_MAX_BYTES),
         selection,
         wait: Duration::from_millis(wait),
-    };
+    })
+}
 
-    let pulled = broker.pull(pull, async || connection.line.bulk_turn().await).await?;
+fn answer(connection: &Connection, request: &Command<'_>, queue: u32, pulled: Pulled) {
+    let reader = if pulled.is_backlog { connection.line.cluster.reader_of_backlog(queue) } else { MASTER_ID };
     let code = match pulled.status {
         Status::Found => response::SUCCESS,
         Status::NothingNew => response::NO_NEW_MESSAGE,
@@ -50,7 +71,6 @@ pub async fn pull(connection: &Rc<Connection>, request: &Command<'_>) -> Handled
             .number("nextBeginOffset", pulled.next)
             .number("minOffset", pulled.bounds.start)
             .number("maxOffset", pulled.bounds.end)
-            .number("suggestWhichBrokerId", 0)
+            .number("suggestWhichBrokerId", reader)
     });
-    Ok(())
 }

@@ -7,7 +7,8 @@ use foldhash::HashMap;
 
 use super::{Handled, in_task};
 use crate::broker::{
-    Acknowledge, Failure, MessageType, PRODUCER_GROUP, REGION, Reason, Receipt, Refusal, Topic, names,
+    Acknowledge, Engagement, Failure, MessageType, PRODUCER_GROUP, REGION, Reason, Receipt, Refusal, Topic,
+    names,
 };
 use crate::edge::{Hold, recall};
 use crate::remoting::codec::batch::Item;
@@ -111,12 +112,22 @@ fn park(connection: &Rc<Connection>, topic: Vec<u8>, queues: Option<u32>, reques
     let waiting = parked.entry(topic.clone()).or_default();
     waiting.push((request.into_owned(), hold));
     if waiting.len() == 1 {
-        connection.broker.spawn(create_and_send(connection.clone(), topic, queues));
+        connection.broker.spawn(create_and_send(
+            connection.clone(),
+            topic,
+            queues,
+            connection.broker.engage(),
+        ));
     }
     Ok(())
 }
 
-async fn create_and_send(connection: Rc<Connection>, topic: Vec<u8>, queues: Option<u32>) {
+async fn create_and_send(
+    connection: Rc<Connection>,
+    topic: Vec<u8>,
+    queues: Option<u32>,
+    _engagement: Engagement,
+) {
     let created = connection
         .broker
         .auto_create_topic(&String::from_utf8_lossy(&topic), queues, MessageType::Normal)

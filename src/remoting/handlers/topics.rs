@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::Handled;
 use super::attributes::Attributes;
-use crate::broker::{Permission, TopicSettings, names};
-use crate::cluster::visitors::{MASTER_ID, Visitor};
+use crate::broker::{Permission, TopicSettings};
+use crate::cluster::{Share, Whereabouts};
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::response;
 use crate::remoting::connection::Connection;
@@ -18,18 +18,24 @@ use crate::remoting::fault::Fault;
 /// From this version on, Java reads routes as standard JSON.
 const STANDARD_JSON_SINCE: i32 = 401;
 
-pub fn route(connection: &Connection, request: &Command<'_>) -> Handled {
-    let (topic, now) = (request.text("topic")?, connection.broker.host.uptime());
-    let mut hosts = connection.visitors().hosts_of(topic, now);
-    if topic != names::AUTO_CREATE_TEMPLATE || !connection.visitors().forbid_auto_creation(now) {
-        hosts.extend(connection.broker.route(topic).map(|settings| (this_broker(connection), settings)));
-    }
+pub async fn route(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let (topic, line) = (request.text("topic")?, &connection.line);
+    let hosts = match line.cluster.route(topic, line.broker_address).await {
+        Ok(hosts) => hosts,
+        Err(refusal) => {
+            // Only a closed connection makes a client try its next name server.
+            connection.refuse(request.head, refusal.into());
+            line.flushed().await;
+            line.close();
+            return Ok(());
+        }
+    };
     if hosts.is_empty() {
         // Applications search their logs for RocketMQ's wording.
         let remark = format!("No topic route info in name server for the topic: {topic:.255}");
         return Err(Fault::new(response::NO_TOPIC, remark));
     }
-    let queue_data = |(broker, settings): &(Visitor, TopicSettings)| {
+    let queue_data = |Share { broker, settings }: &Share| {
         json!({
             "brokerName": broker.name,
             "perm": settings.permission.0,
@@ -39,7 +45,7 @@ pub fn route(connection: &Connection, request: &Command<'_>) -> Handled {
         })
     };
     let route = json!({
-        "brokerDatas": hosts.iter().map(|(broker, _)| broker_data(broker)).collect::<Vec<_>>(),
+        "brokerDatas": hosts.iter().map(|share| broker_data(&share.broker)).collect::<Vec<_>>(),
         "filterServerTable": {},
         "queueDatas": hosts.iter().map(queue_data).collect::<Vec<_>>(),
     });
@@ -50,10 +56,9 @@ pub fn route(connection: &Connection, request: &Command<'_>) -> Handled {
     Ok(())
 }
 
-pub fn cluster(connection: &Connection, request: &Command<'_>) -> Handled {
-    let visitors = connection.visitors().brokers(connection.broker.host.uptime());
+pub async fn cluster(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
     let (mut brokers, mut clusters) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-    for broker in visitors.into_iter().chain([this_broker(connection)]) {
+    for broker in connection.line.cluster.brokers(connection.line.broker_address).await {
         brokers.insert(broker.name.clone(), broker_data(&broker));
         clusters.entry(broker.cluster).or_default().push(broker.name);
     }
@@ -62,15 +67,9 @@ pub fn cluster(connection: &Connection, request: &Command<'_>) -> Handled {
     Ok(())
 }
 
-fn this_broker(connection: &Connection) -> Visitor {
-    let config = &connection.broker.config;
-    let addresses = [(MASTER_ID, connection.line.broker_address.to_string())].into();
-    Visitor { cluster: config.cluster_name.clone(), name: config.broker_name.clone(), addresses }
-}
-
-fn broker_data(broker: &Visitor) -> serde_json::Value {
+fn broker_data(broker: &Whereabouts) -> serde_json::Value {
     json!({
-        "brokerAddrs": broker.addresses,
+        "brokerAddrs": broker.remoting,
         "brokerName": broker.name,
         "cluster": broker.cluster,
         "enableActingMaster": false,

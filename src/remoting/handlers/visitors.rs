@@ -1,12 +1,11 @@
 //! What Apache's brokers, and the tools that manage them, ask of a name server.
 
-use std::collections::BTreeSet;
-
 use serde_json::json;
 
 use super::Handled;
 use crate::broker::{Permission, TopicSettings, names};
-use crate::cluster::visitors::{Identity, MASTER_ID, Registration};
+use crate::cluster::MASTER_ID;
+use crate::cluster::visitors::{Identity, Registration};
 use crate::remoting::client::Route;
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::{request, response};
@@ -38,7 +37,7 @@ pub fn register(connection: &Connection, request: &Command<'_>) -> Handled {
         version,
         topics: topics.map(|(name, config)| (name, config.settings())).collect(),
     };
-    let mut visitors = connection.visitors();
+    let mut visitors = connection.line.cluster.visitors();
     let master = visitors.register(registration, connection.link, connection.broker.host.uptime())?;
     connection.reply(request.head, response::SUCCESS, Vec::new(), |fields| match master {
         Some(master) if identity.id != MASTER_ID => {
@@ -67,7 +66,7 @@ fn table(request: &Command<'_>) -> Result<TopicTable, Fault> {
 }
 
 pub fn unregister(connection: &Connection, request: &Command<'_>) -> Handled {
-    connection.visitors().unregister(request.text("brokerName")?, request.text("brokerAddr")?);
+    connection.line.cluster.visitors().unregister(request.text("brokerName")?, request.text("brokerAddr")?);
     connection.succeed(request.head, Vec::new());
     Ok(())
 }
@@ -75,7 +74,7 @@ pub fn unregister(connection: &Connection, request: &Command<'_>) -> Handled {
 /// A heartbeat, which may also ask whether the broker has to register again.
 pub fn hear(connection: &Connection, request: &Command<'_>) -> Handled {
     let (name, address) = (request.text("brokerName")?, request.text("brokerAddr")?);
-    let known = connection.visitors().hear(name, address, connection.broker.host.uptime());
+    let known = connection.line.cluster.visitors().hear(name, address, connection.broker.host.uptime());
     if request.head.code == request::BROKER_HEARTBEAT {
         connection.succeed(request.head, Vec::new());
     } else {
@@ -91,8 +90,8 @@ pub fn replicas(connection: &Connection, request: &Command<'_>) -> Handled {
     let (cluster, name) = (request.text("clusterName")?, request.text("brokerName")?);
     names::check_broker("a cluster's name", cluster)?;
     names::check_broker("a broker's name", name)?;
-    let brokers = connection.visitors().brokers(connection.broker.host.uptime());
-    let addresses = brokers.into_iter().find(|it| it.name == name).map(|it| it.addresses).unwrap_or_default();
+    let brokers = connection.line.cluster.visitors().brokers(connection.broker.host.uptime());
+    let addresses = brokers.into_iter().find(|it| it.name == name).map(|it| it.remoting).unwrap_or_default();
     let group =
         json!({"brokerMemberGroup": {"brokerAddrs": addresses, "brokerName": name, "cluster": cluster}});
     connection.succeed(request.head, with_bare_ids(&group));
@@ -108,7 +107,7 @@ pub fn add_route(connection: &Connection, request: &Command<'_>) -> Handled {
             permission: Permission(queues.perm),
             ..TopicSettings::with_queues(queues.read_queue_nums)
         };
-        connection.visitors().put_topic(&queues.broker_name, topic, settings)?;
+        connection.line.cluster.visitors().put_topic(&queues.broker_name, topic, settings)?;
     }
     connection.succeed(request.head, Vec::new());
     Ok(())
@@ -116,14 +115,18 @@ pub fn add_route(connection: &Connection, request: &Command<'_>) -> Handled {
 
 /// pintle's own routes go with their topics.
 pub fn delete_route(connection: &Connection, request: &Command<'_>) -> Handled {
-    connection.visitors().remove_topic(request.text("topic")?, request.optional_text("clusterName")?);
+    connection
+        .line
+        .cluster
+        .visitors()
+        .remove_topic(request.text("topic")?, request.optional_text("clusterName")?);
     connection.succeed(request.head, Vec::new());
     Ok(())
 }
 
 pub fn set_writable(connection: &Connection, request: &Command<'_>) -> Handled {
     let is_writable = request.head.code == request::ALLOW_WRITES;
-    let count = connection.visitors().set_writable(request.text("brokerName")?, is_writable)?;
+    let count = connection.line.cluster.visitors().set_writable(request.text("brokerName")?, is_writable)?;
     connection.succeed_with(
         request.head,
         if is_writable { "addTopicCount" } else { "wipeTopicCount" },
@@ -133,9 +136,7 @@ pub fn set_writable(connection: &Connection, request: &Command<'_>) -> Handled {
 }
 
 pub fn topic_names(connection: &Connection, request: &Command<'_>) -> Handled {
-    let own = connection.broker.listing(None).topics;
-    let mut all: BTreeSet<_> = own.into_iter().map(|(name, _)| name).collect();
-    all.extend(connection.visitors().topics(connection.broker.host.uptime()).cloned());
+    let all = connection.line.cluster.topic_names();
     connection.succeed(request.head, json!({"topicList": all}).to_string().into());
     Ok(())
 }

@@ -80,6 +80,8 @@ pub struct Index {
     cache: Rc<Cache>,
     /// Consecutive, oldest first.
     segments: RefCell<VecDeque<Segment>>,
+    /// Those before them whose files may still be there.
+    dropped: RefCell<VecDeque<Summary>>,
     rebuilding: Mutex<()>,
 }
 
@@ -87,7 +89,7 @@ impl Index {
     pub fn new(folder: Folder, cache: Rc<Cache>, sealed: Vec<Summary>) -> Self {
         let segments =
             RefCell::new(sealed.into_iter().map(|summary| Segment { summary, memory: None }).collect());
-        Self { folder, cache, segments, rebuilding: Mutex::new(()) }
+        Self { folder, cache, segments, dropped: RefCell::default(), rebuilding: Mutex::new(()) }
     }
 
     pub fn summaries(&self) -> Vec<Summary> {
@@ -144,8 +146,31 @@ impl Index {
         self.segments.borrow().iter().map(bytes).sum()
     }
 
+    /// Of the records from `position` to `head`.
+    pub fn bytes_between(&self, position: Position, head: Position) -> u64 {
+        let segments = self.segments.borrow();
+        let later = segments.iter().rev().map(|it| it.summary).take_while(|it| it.end.min(head) > position);
+        later.map(|it| it.end.min(head).0 - it.header.start().max(position).0).sum()
+    }
+
     pub fn drop_before(&self, first_kept: SegmentId) {
-        while self.segments.borrow_mut().pop_front_if(|it| it.summary.header.id < first_kept).is_some() {}
+        while let Some(oldest) =
+            self.segments.borrow_mut().pop_front_if(|it| it.summary.header.id < first_kept)
+        {
+            self.dropped.borrow_mut().push_back(oldest.summary);
+        }
+    }
+
+    pub fn oldest_dropped(&self) -> Option<Summary> {
+        self.dropped.borrow().front().copied()
+    }
+
+    pub fn forget_dropped(&self, before: SegmentId) {
+        self.dropped.borrow_mut().retain(|summary| summary.header.id >= before);
+    }
+
+    pub fn sealed(&self, id: SegmentId) -> Option<Summary> {
+        self.with_segment(id, |segment| segment.memory.is_none().then_some(segment.summary))?
     }
 
     /// The segment that `position` lies in, if there is one.

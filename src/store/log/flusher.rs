@@ -27,6 +27,7 @@ impl Log {
                     file.sync().await?;
                 }
                 self.advance_durable(written);
+                self.advance_committed();
             }
             self.mark(&mut self.state.borrow_mut());
         }

@@ -1,8 +1,10 @@
 //! A shard's commit log: records go into the tail at once, and reach the disk in the background.
 
 mod flusher;
+mod groups;
 mod preparer;
 pub mod record;
+mod replica;
 mod segment;
 mod tail;
 mod watermark;
@@ -14,7 +16,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use event_listener::Event;
+pub use groups::Groups;
 use record::{Kind, MAX_GROUP};
+pub use replica::Extent;
 pub use segment::SegmentHeader;
 use tail::Tail;
 use watermark::Watermark;
@@ -50,8 +54,16 @@ struct LiveSegment {
     end: Option<Position>,
 }
 
+impl LiveSegment {
+    fn planned(header: SegmentHeader, capacity: usize) -> Self {
+        Self { header, capacity, allocated: 0, file: None, end: None }
+    }
+}
+
 struct State {
     tail: Tail,
+    /// Otherwise it copies another log, and has neither a spare nor records of its own.
+    is_leading: bool,
     /// Oldest first. The last one is the spare, which takes no records yet.
     segments: VecDeque<LiveSegment>,
     /// The segment that takes appends. A log that gets none opens none.
@@ -60,8 +72,6 @@ struct State {
     head: Position,
     /// The end of the last record that is not the log's own.
     data_end: Position,
-    /// The end of the last write that was started.
-    submitted: Position,
     /// What the last mark says.
     marked: Position,
     /// Blocks ahead of the log that are being zeroed, and that no write may touch meanwhile.
@@ -89,14 +99,21 @@ pub struct Log {
     host: Rc<dyn Host>,
     folder: Folder,
     flush: Flush,
+    is_replica: bool,
     max_capacity: usize,
     state: RefCell<State>,
+    /// The end of the last write that was started.
+    pub submitted: Watermark,
     /// Every write up to here has completed.
     pub written: Watermark,
     /// Up to here the log survives a power cut.
     pub durable: Watermark,
     /// Up to here records may be acknowledged and read.
     pub committed: Watermark,
+    /// Up to here the log is durable wherever it must be.
+    pub safe: Watermark,
+    /// How far the other copies that count reach.
+    others: Cell<Extent>,
     writer: Bell,
     flusher: Bell,
     flush_now: Bell,
@@ -108,22 +125,21 @@ pub struct Log {
 }
 
 impl Log {
-    /// Continues, in the new segment `next`, a log that is durable up to its `end`.
+    /// Continues a log that is durable up to its `end`, and known to be committed up to `agreed`.
     pub fn new(
         host: Rc<dyn Host>,
         folder: Folder,
         settings: &super::Settings,
         end: Position,
-        next: SegmentHeader,
+        agreed: Position,
     ) -> Self {
-        let capacity = FIRST_CAPACITY.min(settings.segment_capacity);
         let state = State {
             tail: Tail::new(host.clone(), settings.tail_memory),
-            segments: [LiveSegment { header: next, capacity, allocated: 0, file: None, end: None }].into(),
+            is_leading: false,
+            segments: VecDeque::new(),
             open: None,
             head: end,
             data_end: Position::default(),
-            submitted: end,
             marked: Position::default(),
             zeroing: None,
         };
@@ -131,11 +147,15 @@ impl Log {
             host,
             folder,
             flush: settings.flush,
+            is_replica: settings.is_replica,
             max_capacity: settings.segment_capacity,
             state: RefCell::new(state),
+            submitted: Watermark::new(end),
             written: Watermark::new(end),
             durable: Watermark::new(end),
-            committed: Watermark::new(end),
+            committed: Watermark::new(agreed),
+            safe: Watermark::new(agreed),
+            others: Cell::new(if settings.is_replica { Extent::at(agreed) } else { Extent::ENDLESS }),
             writer: Bell::default(),
             flusher: Bell::default(),
             flush_now: Bell::default(),
@@ -144,6 +164,13 @@ impl Log {
             zeroed: Event::new(),
             barrier: Cell::new(None),
         }
+    }
+
+    /// Plans `next` as the first segment that this log writes itself. None may be open.
+    pub fn lead(&self, next: SegmentHeader) {
+        let mut state = self.state.borrow_mut();
+        state.segments.push_back(LiveSegment::planned(next, FIRST_CAPACITY.min(self.max_capacity)));
+        state.is_leading = true;
     }
 
     pub fn head(&self) -> Position {
@@ -162,26 +189,26 @@ impl Log {
     #[inline]
     pub fn has_room(&self, len: usize) -> bool {
         let mut state = self.state.borrow_mut();
-        let Some(open) = state.open else { return false };
+        let Some(open) = state.open.filter(|_| state.is_leading) else { return false };
         state.head.offset() + len + CLOSING_ROOM <= state.segment(open.id).capacity
     }
 
     /// Starts appending to the spare segment, and plans the next spare.
     pub fn open_segment(&self) -> SegmentHeader {
         let mut state = self.state.borrow_mut();
+        assert!(state.is_leading, "only a master appends");
         let &LiveSegment { header, capacity, .. } = state.segments.back().expect("there is always a spare");
         assert!(state.open.replace(header).is_none(), "one segment is open at a time");
         let capacity = self.max_capacity.min(2 * capacity);
-        state.segments.push_back(LiveSegment {
-            header: header.next(&*self.host),
-            capacity,
-            allocated: 0,
-            file: None,
-            end: None,
-        });
+        state.segments.push_back(LiveSegment::planned(header.next(&*self.host), capacity));
         let previous_end = std::mem::replace(&mut state.head, header.start());
         self.put_position(&mut state, Kind::Start, previous_end);
+        // A mark follows a replica's new segment, to tell a restart that the end of the last is agreed.
+        if self.is_replica {
+            state.data_end = state.head;
+        }
         self.preparer.ring();
+        self.writer.ring();
         header
     }
 
@@ -230,12 +257,12 @@ impl Log {
         self.put(state, kind, false, 8, |_, payload| payload.copy_from_slice(&position.0.to_le_bytes()));
     }
 
-    /// Notes how far the log is durable, if that is news.
+    /// Notes how far the log is safe, if that is news. So a mark is true on every in-sync copy.
     fn mark(&self, state: &mut State) {
-        let durable = self.durable.get();
-        if state.open.is_some() && state.marked < durable.min(state.data_end) {
-            state.marked = durable;
-            self.put_position(state, Kind::Mark, durable);
+        let safe = self.safe.get();
+        if state.is_leading && state.open.is_some() && state.marked < safe.min(state.data_end) {
+            state.marked = safe;
+            self.put_position(state, Kind::Mark, safe);
             self.writer.ring();
         }
     }
@@ -262,8 +289,14 @@ impl Log {
         self.advance_committed();
     }
 
+    /// What was committed stays so, whichever copies count from now on.
     fn advance_committed(&self) {
-        self.committed.advance(self.written.get().min(self.barrier.get().unwrap_or(Position(u64::MAX))));
+        let others = self.others.get();
+        let elsewhere = if self.flush == Flush::Sync { others.durable } else { others.written };
+        let committed = self.written.get().min(elsewhere).min(self.barrier.get().unwrap_or(elsewhere));
+        self.safe.advance(self.safe.get().max(self.durable.get().min(others.durable)));
+        self.committed.advance(self.committed.get().max(committed));
+        self.flusher.ring();
     }
 
     fn advance_durable(&self, position: Position) {

@@ -3,8 +3,9 @@
 
 use std::convert::Infallible;
 
-use super::{Flush, Log};
+use super::{Flush, Log, SegmentHeader};
 use crate::runtime::{Access, BLOCK};
+use crate::store::folder::Handle;
 use crate::store::{Position, Result, SegmentId};
 
 /// How far ahead of the log zeroed blocks are kept while commits are small.
@@ -35,14 +36,14 @@ impl Log {
                 Some(file) => file,
                 None => {
                     header.create(&self.folder).await?;
-                    let access = if self.flush == Flush::Sync { Access::WriteThrough } else { Access::Write };
-                    self.folder.open(header.name(), access).await?
+                    self.open_for_writing(header).await?
                 }
             };
             let affordable = allocated + (self.folder.space().free / SHARE_OF_FREE) as usize;
             let len = affordable.min(capacity).max(needed).next_multiple_of(BLOCK);
             file.allocate(len).await?;
-            if let Some(segment) = self.state.borrow_mut().segments.iter_mut().find(|it| it.header.id == id) {
+            if let Some(segment) = self.state.borrow_mut().segments.iter_mut().find(|it| it.header == header)
+            {
                 (segment.file, segment.allocated) = (Some(file), len);
             }
             self.writer.ring();
@@ -50,11 +51,16 @@ impl Log {
         Ok(())
     }
 
+    pub(super) async fn open_for_writing(&self, header: SegmentHeader) -> Result<Handle> {
+        let access = if self.flush == Flush::Sync { Access::WriteThrough } else { Access::Write };
+        self.folder.open(header.name(), access).await
+    }
+
     /// The first segment whose file is too short for its records, and how long it must be.
     fn next_unprepared(&self) -> Option<(SegmentId, usize)> {
         let state = self.state.borrow();
         let mut needs = state.segments.iter().map(|segment| (segment, state.needed(segment)));
-        let is_written = |end: Position| end <= state.submitted;
+        let is_written = |end: Position| end <= self.submitted.get();
         let (segment, needed) =
             needs.find(|(it, needed)| it.allocated < *needed && !it.end.is_some_and(is_written))?;
         Some((segment.header.id, needed))

@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 use futures_lite::StreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::record::{self, Kind, POSITION_RECORD, Record, Unreadable};
+use super::Groups;
+use super::record::{self, Kind, POSITION_RECORD, Record};
 use crate::runtime::{Access, BLOCK, Host};
 use crate::store::envelope::{self, Magic};
 use crate::store::folder::{Folder, Name};
@@ -80,31 +81,11 @@ impl SegmentHeader {
         mut visit: impl FnMut(Position, Record<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<Position> {
         let file = folder.open(self.name(), Access::Read).await?;
-        let mut pieces = file.stream(BLOCK);
-        // `unvisited` starts at `end`, and its first `checked` bytes are sound records of an open group.
-        let (mut unvisited, mut end, mut checked) = (Vec::new(), self.start(), 0);
-        while let Some(piece) = pieces.try_next().await? {
-            unvisited.extend_from_slice(&piece);
-            let mut rest = &unvisited[..];
-            loop {
-                let last = match Record::check(&rest[checked..], self.salt, end.plus(checked)) {
-                    Ok(record) => record,
-                    Err(Unreadable::Short) => break,
-                    Err(Unreadable::Invalid) => return Ok(end),
-                };
-                checked += last.size();
-                while !last.continues && checked > 0 {
-                    let record = Record::peek(rest).expect("the group was checked");
-                    if visit(end, record)?.is_break() {
-                        return Ok(end);
-                    }
-                    (rest, end, checked) =
-                        (&rest[record.size()..], end.plus(record.size()), checked - record.size());
-                }
-            }
-            unvisited.drain(..unvisited.len() - rest.len());
-        }
-        Ok(end)
+        let (mut pieces, mut groups) = (file.stream(BLOCK), Groups::from(*self, self.start()));
+        while let Some(piece) = pieces.try_next().await?
+            && groups.feed(&piece, |position, record, _| visit(position, record))?.is_continue()
+        {}
+        Ok(groups.end)
     }
 
     /// The snapshot that this segment starts with, if it does and that is whole.

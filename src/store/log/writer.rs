@@ -59,15 +59,14 @@ impl Log {
             self.advance_durable(end);
         }
         self.advance_committed();
-        self.flusher.ring();
     }
 
     fn next_write(&self, in_flight: usize) -> Option<Write> {
         let state = &mut *self.state.borrow_mut();
-        if state.submitted == state.head || in_flight == MAX_WRITES_IN_FLIGHT {
+        let submitted = self.submitted.get();
+        if submitted == state.head || in_flight == MAX_WRITES_IN_FLIGHT {
             return None;
         }
-        let submitted = state.submitted;
         let segment = state.segments.iter().find(|segment| segment.end.is_none_or(|end| end > submitted))?;
         if segment.allocated < state.needed(segment) {
             self.preparer.ring();
@@ -98,7 +97,7 @@ impl Log {
         let (records, unused) = buffer.as_bytes_mut().split_at_mut(len);
         state.tail.copy(first_block, records);
         unused.fill(0);
-        state.submitted = end;
+        self.submitted.advance(end);
         Some(Write { file, at: first_block.offset(), buffer, end })
     }
 
@@ -106,7 +105,8 @@ impl Log {
         self.mark(state);
         if len < WORTH_ZEROING {
             self.zeroer.ring();
-        } else if (WORTH_OVERLAPPING..USUAL_WRITE).contains(&len)
+        } else if state.is_leading
+            && (WORTH_OVERLAPPING..USUAL_WRITE).contains(&len)
             && !state.head.offset().is_multiple_of(BLOCK)
         {
             let payload_at = state.head.offset() + record::HEADER;

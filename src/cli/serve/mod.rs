@@ -1,38 +1,40 @@
 //! `pintle serve`: checks the host, starts a broker on each core, and stops them on a signal.
 
-use std::io::{self, ErrorKind, Write};
+mod core;
+mod membership;
+
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use futures_channel::oneshot;
-use futures_lite::FutureExt;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tokio_rustls::TlsAcceptor;
 
+use self::core::{Core, Front};
 use super::settings::Settings;
 use super::{control, directories, fail};
-use crate::broker::{Broker, Config, Mail, Retention};
+use crate::broker::{Config, Retention};
+use crate::cluster::charter::Kind;
+use crate::cluster::controller::Papers;
 use crate::cluster::visitors::Visitors;
 use crate::edge::{Advertised, MAX_TURNED_AWAY, Reception, tls};
-use crate::remoting::registrar::NameServers;
 use crate::runtime::cores::{self, Cpus};
-use crate::runtime::mailbox::{self, Address};
 use crate::runtime::net::Port;
-use crate::runtime::{Machine, preflight};
+use crate::runtime::{Machine, mailbox, preflight};
 use crate::store::offline::backup;
-use crate::store::{Flush, Layout};
-use crate::{grpc, remoting};
+use crate::store::{Flush, Form, Layout};
 
 const MAX_OPEN_FILES: usize = 256;
 /// Its rings and wake-ups, files that are still being read after they have left the cache, and the process's own.
 const FILES_PER_CORE: usize = 48;
 const FILES_PER_SHARD: usize = 16;
+const FILES_FOR_PEERS: usize = 512;
 const MEMORY_PER_CONNECTION: usize = 16 << 10;
 /// Lets the last acknowledgements cross cores and leave their sockets.
 const FAREWELL: Duration = Duration::from_millis(50);
@@ -56,6 +58,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
             when_full: settings.when_full,
         },
         disk_reserve: settings.disk_reserve.map(|size| size.0),
+        is_replica: false,
     };
     config.check(cores)?;
     let tls = tls::acceptor(settings.tls_certificate.as_deref().zip(settings.tls_key.as_deref()))?;
@@ -67,21 +70,45 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     let grpc = listen(SocketAddr::new(settings.bind, settings.grpc_port), "--grpc-port")?;
     let (ip, port) = settings.advertise.unzip();
     let advertised = Advertised { ip, port: port.flatten().unwrap_or(broker.address()?.port()) };
+    let place = settings.place([advertised.port, grpc.address()?.port()])?;
+    config.is_replica = place.is_some();
+    let addresses = [name_server.address()?, broker.address()?, grpc.address()?];
     let banner = banner(
         &config,
         &cpus,
         &data_dirs,
-        [name_server.address()?, broker.address()?, grpc.address()?],
+        addresses,
         advertised,
+        place.as_ref().map(|it| &*it.member.address),
     );
 
-    let layout = open_layout(cpus.as_slice()[0], data_dirs.clone(), cores)?;
+    let joined = match (place, Papers::find(&data_dirs)) {
+        (Some(place), _) => Some((place, Papers::open(&data_dirs)?)),
+        (None, None) => None,
+        (None, Some(file)) => bail!(
+            "this node belongs to a cluster; give its --peers, or delete {} to run what it has as a broker of its own",
+            file.display()
+        ),
+    };
+    let form = joined
+        .as_ref()
+        .filter(|(place, _)| place.member.kind != Kind::Witness)
+        .and_then(|(_, papers)| papers.charter().teams.get(&config.broker_name).map(|team| team.form));
+    let (layout, has_records) = open_layout(&cpus, data_dirs.clone(), config.is_replica.then_some(form))?;
     let max_connections;
-    (config.open_files, max_connections) = divide_descriptors(cores, layout.homes.len(), config.memory)?;
+    (config.open_files, max_connections) = divide_descriptors(cores, layout.homes.len(), &config)?;
     let backups = control::listen(&data_dirs[0])
         .inspect_err(|error| tracing::warn!("backups cannot be taken: {error}"))
         .ok();
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let (is_stopping, waker) = (Arc::new(AtomicBool::new(false)), signals.handle());
+    let restart = {
+        let is_stopping = is_stopping.clone();
+        move || if is_stopping.load(Ordering::SeqCst) { std::process::exit(0) } else { waker.close() }
+    };
+    let memberships =
+        joined.map(|joined| membership::start(&settings, joined, (cores, has_records), restart));
+    let mut memberships = memberships.transpose()?.into_iter().flatten();
     let (stop, stop_wanted) = oneshot::channel();
     let (name_servers, visitors) = (settings.name_servers, Arc::<Mutex<Visitors>>::default());
     let registered = SocketAddr::new(advertised.ip.unwrap_or(settings.bind), advertised.port);
@@ -103,6 +130,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
             ports: std::mem::take(&mut ports),
             tls: tls.clone(),
             visitors: visitors.clone(),
+            membership: memberships.next(),
             front: front.take(),
         };
         threads.push(cores::start(cpu, move || async move {
@@ -110,10 +138,11 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
         })?);
     }
 
-    signals.forever().next();
+    signals.forever().next().ok_or_else(membership::restart)?;
+    is_stopping.store(true, Ordering::SeqCst);
     // From here on, a second signal ends the process at once. The log survives that too.
     for signal in [SIGTERM, SIGINT] {
-        signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))?;
+        signal_hook::flag::register_conditional_default(signal, is_stopping.clone())?;
     }
     let (stopped, has_stopped) = oneshot::channel();
     stop.send(stopped).map_err(|_| anyhow!("the first core is gone"))?;
@@ -124,16 +153,21 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
 }
 
 /// How many files each core may keep open for reading, and how many connections that leaves room for.
-fn divide_descriptors(cores: usize, shards: usize, memory: usize) -> anyhow::Result<(usize, usize)> {
+fn divide_descriptors(cores: usize, shards: usize, config: &Config) -> anyhow::Result<(usize, usize)> {
     let limit = preflight::open_file_limit();
     let open_files = (limit / 8 / cores).clamp(4, MAX_OPEN_FILES);
-    let needed = MAX_TURNED_AWAY + cores * (open_files + FILES_PER_CORE) + shards * FILES_PER_SHARD;
+    let needed = MAX_TURNED_AWAY
+        + cores * (open_files + FILES_PER_CORE)
+        + shards * FILES_PER_SHARD
+        + if config.is_replica { FILES_FOR_PEERS + shards * FILES_PER_SHARD } else { 0 };
     ensure!(
         limit > needed,
         "the limit of open files is {limit}, and the broker itself needs {needed}; raise it with `ulimit -n 65536` \
          or systemd's LimitNOFILE=65536"
     );
-    Ok((open_files, (limit - needed).min(memory / MEMORY_PER_CONNECTION)))
+    // A connection that is forwarded takes two.
+    let descriptors = (limit - needed) / if config.is_replica { 2 } else { 1 };
+    Ok((open_files, descriptors.min(config.memory / MEMORY_PER_CONNECTION)))
 }
 
 fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<Port> {
@@ -147,15 +181,25 @@ fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<Port> {
     })
 }
 
-fn open_layout(cpu: usize, data_dirs: Vec<PathBuf>, cores: usize) -> anyhow::Result<Layout> {
-    let seeks: Vec<_> = data_dirs.iter().map(|directory| preflight::seeks(directory)).collect();
+/// Also says whether a replica has any records. Its form is that of its broker, if that has been founded.
+fn open_layout(
+    cpus: &Cpus,
+    data_dirs: Vec<PathBuf>,
+    replica: Option<Option<Form>>,
+) -> anyhow::Result<(Layout, bool)> {
+    let (cores, seeks): (_, Vec<_>) =
+        (cpus.as_slice().len(), data_dirs.iter().map(|it| preflight::seeks(it)).collect());
     let open = async move || {
-        let layout =
-            Layout::open(&directories::open(&data_dirs, "layout").await?, &Machine, cores, &seeks).await?;
+        let roots = directories::open(&data_dirs, "layout").await?;
+        let layout = match replica {
+            Some(form) => Layout::open_replica(&roots, &Machine, form, (cores, &seeks)).await?,
+            None => Layout::open(&roots, &Machine, cores, &seeks).await?,
+        };
         data_dirs.iter().try_for_each(|directory| backup::adopt(directory))?;
-        Ok(layout)
+        let has_records = replica.is_some() && layout.has_records(&roots).await?;
+        Ok((layout, has_records))
     };
-    cores::start(cpu, open).context("cannot start a core")?.join()?
+    cores::start(cpus.as_slice()[0], open).context("cannot start a core")?.join()?
 }
 
 fn banner(
@@ -164,6 +208,7 @@ fn banner(
     data_dirs: &[PathBuf],
     [names, broker, grpc]: [SocketAddr; 3],
     advertised: Advertised,
+    node: Option<&str>,
 ) -> String {
     let durability = match config.flush {
         Flush::Sync => "sync: a send is acknowledged once the disk has made it durable",
@@ -173,11 +218,12 @@ fn banner(
         advertised.ip.map(|ip| format!("advertised   {}\n", SocketAddr::new(ip, advertised.port)));
     let size = config.retention.size.map(|size| format!(", up to {}", ByteSize(size))).unwrap_or_default();
     format!(
-        "pintle {} as {} in {}\nname server  {names}\nbroker       {broker}\ngrpc         {grpc}\n{}\
+        "pintle {} as {} in {}\nname server  {names}\nbroker       {broker}\ngrpc         {grpc}\n{}{}\
          cpus         {cpus}\nmemory       up to {}\n{}retention    {}{size}\nflush        {durability}\nready\n",
         env!("CARGO_PKG_VERSION"),
         config.broker_name,
         config.cluster_name,
+        node.map(|address| format!("node         {address}\n")).unwrap_or_default(),
         advertised.unwrap_or_default(),
         ByteSize(config.memory as u64),
         data_dirs
@@ -186,57 +232,4 @@ fn banner(
             .collect::<String>(),
         humantime::format_duration(Duration::from_millis(config.retention.age)),
     )
-}
-
-/// The duties of the first core.
-struct Front {
-    banner: String,
-    backups: Option<control::Backups>,
-    name_servers: NameServers,
-    /// The address that they are given.
-    registered: SocketAddr,
-    stop_wanted: oneshot::Receiver<oneshot::Sender<()>>,
-}
-
-struct Core {
-    config: Config,
-    data_dirs: Vec<PathBuf>,
-    layout: Layout,
-    address: Address<Mail>,
-    reception: Reception,
-    /// Of remoting and of gRPC. The first core has them all.
-    ports: [Vec<Port>; 2],
-    tls: TlsAcceptor,
-    visitors: Arc<Mutex<Visitors>>,
-    front: Option<Front>,
-}
-
-impl Core {
-    /// Returns only if the core cannot start. Otherwise it ends with the process.
-    async fn run(self, cpu: usize) -> anyhow::Result<()> {
-        let roots = directories::open(&self.data_dirs, &format!("cpu-{cpu}")).await?;
-        let broker =
-            Broker::start(self.config, Rc::new(Machine), roots, self.layout, self.address, |error| {
-                fail(error)
-            })
-            .await?;
-        let [remoting_ports, grpc_ports] = self.ports;
-        self.reception.start(
-            &broker,
-            vec![
-                (Box::new(remoting::Server::new(self.visitors)), remoting_ports),
-                (Box::new(grpc::Server::new(self.tls)), grpc_ports),
-            ],
-        );
-        if let Some(Front { banner, backups, name_servers, registered, stop_wanted }) = self.front {
-            backups.into_iter().for_each(|backups| broker.spawn(backups.serve(broker.clone())));
-            // A broker whose output nobody reads should still serve.
-            let _ = io::stdout().write_all(banner.as_bytes());
-            let registering = async { match name_servers.register_forever(&broker, registered, 0).await {} };
-            let stopped = stop_wanted.or(registering).await?;
-            broker.stop().await;
-            let _ = stopped.send(());
-        }
-        std::future::pending().await
-    }
 }
