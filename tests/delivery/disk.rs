@@ -195,6 +195,14 @@ impl Storage {
         self.names.borrow().keys().cloned().collect()
     }
 
+    /// Without the zeros at its end.
+    #[allow(dead_code, reason = "the fuzz targets do not use it")]
+    pub fn read(&self, path: &Path) -> Vec<u8> {
+        let mut bytes = self.node(path).unwrap().unwrap().borrow().current.bytes.clone();
+        bytes.truncate(bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
+        bytes
+    }
+
     /// Lets `spoil` change the bytes of each file.
     pub fn damage(&self, mut spoil: impl FnMut(&Path, &mut [u8])) {
         for (path, file) in self.names.borrow().iter().filter_map(|(path, node)| Some((path, node.as_ref()?)))
@@ -233,7 +241,7 @@ impl Storage {
 }
 
 #[derive(Clone)]
-pub struct MemoryDisk(pub Rc<World>);
+pub struct MemoryDisk(pub Rc<World>, pub Rc<Storage>);
 
 impl MemoryDisk {
     /// `operation` is given the step at which it began.
@@ -242,20 +250,20 @@ impl MemoryDisk {
         operation: impl FnOnce(&Storage, u64) -> io::Result<T> + 'a,
     ) -> LocalFuture<'a, io::Result<T>> {
         Box::pin(async {
-            let began = self.0.storage.step();
+            let began = self.1.step();
             self.a_while().await;
-            operation(&self.0.storage, began)
+            operation(&self.1, began)
         })
     }
 
     async fn a_while(&self) {
         let (lot, longest) = (self.0.random(), if self.0.random().is_multiple_of(40) { 4000 } else { 400 });
         self.0.sleep(Duration::from_micros(20 + lot % longest)).await;
-        self.0.storage.step();
+        self.1.step();
     }
 
     async fn on_drive(&self, work: impl FnOnce(&mut Drive, Duration) -> Duration) -> bool {
-        let done_at = self.0.storage.drive.borrow_mut().as_mut().map(|drive| work(drive, self.0.uptime()));
+        let done_at = self.1.drive.borrow_mut().as_mut().map(|drive| work(drive, self.0.uptime()));
         match done_at {
             Some(time) => self.0.sleep(time - self.0.uptime()).await,
             None => return false,
@@ -283,7 +291,7 @@ impl Disk for MemoryDisk {
     }
 
     fn space(&self, _: &Path) -> io::Result<Space> {
-        Ok(Space { free: self.0.storage.free(), total: self.0.storage.total.get() })
+        Ok(Space { free: self.1.free(), total: self.1.total.get() })
     }
 
     fn list<'a>(&'a self, directory: &'a Path) -> LocalFuture<'a, io::Result<Vec<String>>> {
@@ -335,7 +343,7 @@ struct MemoryFile {
 impl MemoryFile {
     fn require_room_up_to(&self, end: usize) -> io::Result<()> {
         let growth = end.saturating_sub(self.inode.borrow().current.len) as u64;
-        if growth == 0 || growth <= self.disk.0.storage.free() {
+        if growth == 0 || growth <= self.disk.1.free() {
             Ok(())
         } else {
             Err(io::ErrorKind::StorageFull.into())
@@ -343,7 +351,7 @@ impl MemoryFile {
     }
 
     fn edit(&self, edit: Edit, is_durable: bool) {
-        self.inode.borrow_mut().edit(self.disk.0.storage.step(), edit, is_durable);
+        self.inode.borrow_mut().edit(self.disk.1.step(), edit, is_durable);
     }
 }
 
@@ -361,7 +369,7 @@ impl File for MemoryFile {
 
     fn write(&self, at: u64, buffer: DmaBuffer) -> LocalFuture<'_, io::Result<()>> {
         Box::pin(async move {
-            let (storage, place) = (&self.disk.0.storage, at as usize..at as usize + buffer.len());
+            let (storage, place) = (&self.disk.1, at as usize..at as usize + buffer.len());
             self.require_room_up_to(place.end)?;
             let is_through = self.access == Access::WriteThrough;
             if self

@@ -5,6 +5,7 @@ mod dedup;
 mod disagreement;
 mod disk;
 mod drive;
+mod failover;
 mod groups;
 mod lite;
 mod pop;

@@ -473,11 +473,9 @@ fn run(seed: u64, broken: Option<Promise>) -> Tally {
 
 #[test]
 fn nothing_acknowledged_is_lost() {
-    let seeds = std::env::var("PINTLE_SEEDS").unwrap_or("0..60".into());
-    let (first, end) = seeds.split_once("..").expect("PINTLE_SEEDS is a range, such as 0..1000");
     let mut failed = Vec::new();
     let run = |seed| catch_unwind(|| run(seed, None)).map_err(|_| failed.push(seed)).ok();
-    let tally: Tally = (first.parse().unwrap()..end.parse().unwrap()).filter_map(run).sum();
+    let tally: Tally = crate::world::seeds(0..60).filter_map(run).sum();
     println!("{tally:?}");
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     let Tally {
@@ -492,7 +490,7 @@ fn nothing_acknowledged_is_lost() {
     } = tally;
     let counts =
         [facts, power_cuts, kills, crashes_in_recovery, disk_failures, refusals, expired, segments_deleted];
-    assert!(seeds != "0..60" || counts.iter().all(|&count| count >= 5));
+    assert!(crate::world::seeds(0..60) != (0..60) || counts.iter().all(|&count| count >= 5));
 }
 
 #[test]

@@ -52,11 +52,12 @@ pub fn config() -> Config {
         open_files: 16,
         retention: Retention { age: 72 * 3_600_000, size: None, when_full: WhenFull::Refuse },
         disk_reserve: None,
+        is_replica: false,
     }
 }
 
 pub fn roots(world: &Rc<World>) -> Vec<Folder> {
-    vec![Folder::new(Rc::new(MemoryDisk(world.clone())), Path::new("data"))]
+    vec![Folder::new(Rc::new(MemoryDisk(world.clone(), world.storage.clone())), Path::new("data"))]
 }
 
 pub struct Rig {
@@ -157,47 +158,13 @@ impl Rig {
         self.offering(topic, queue, &[(body, more)]).await.unwrap().positions[0]
     }
 
-    /// One send, of messages that are each a body and further properties.
     pub fn offering(
         &self,
         topic: &str,
         queue: u32,
         messages: &[(&str, &[(&str, &str)])],
     ) -> impl Future<Output = Result<Sent, Reason>> + use<> {
-        struct Waiter(Cell<Option<oneshot::Sender<Result<Sent, Reason>>>>);
-        impl Acknowledge for Waiter {
-            fn acknowledge(&self, _: u64, outcome: Result<Receipt<'_>, Refusal>) {
-                let sent = |Receipt { queue, first_offset, positions, recall, .. }: Receipt<'_>| Sent {
-                    queue,
-                    first_offset,
-                    positions: positions.into(),
-                    due: recall.map(|(_, due)| due),
-                };
-                let _ = self.0.take().unwrap().send(outcome.map(sent).map_err(|refusal| refusal.reason));
-            }
-        }
-        let pack = |(body, more): &(&str, &[(&str, &str)])| {
-            let (mut packed, keys) = (Vec::new(), format!("all {body:.40}"));
-            for (name, value) in [("TAGS", &body[..1]), ("KEYS", &keys)].iter().chain(*more) {
-                properties::push(&mut packed, name, value);
-            }
-            packed
-        };
-        let (packed, born_at): (Vec<_>, _) = (messages.iter().map(pack).collect(), self.world.now());
-        let drafts = messages.iter().zip(&packed).map(|((body, _), packed)| Message {
-            body: body.as_bytes(),
-            properties: Properties(packed),
-            born_at,
-            ..Message::default()
-        });
-        let ((stored, is_stored), core) = (oneshot::channel(), self.core());
-        let waiter = Rc::new(Waiter(Cell::new(Some(stored))));
-        let taken =
-            core.send(&core.topic(topic).unwrap(), Some(queue), &drafts.collect::<Vec<_>>(), waiter, 0);
-        async move {
-            taken.map_err(|refusal| refusal.reason)?;
-            is_stored.await.unwrap()
-        }
+        offer(self.core(), topic, queue, messages)
     }
 
     pub fn send(&self, queue: u32, bodies: &[&str]) -> Vec<Position> {
@@ -207,7 +174,7 @@ impl Rig {
     /// A client that has sent no heartbeat.
     pub fn stranger(&self) -> Consumer {
         let core = self.core().clone();
-        Consumer { world: self.world.clone(), link: core.new_link(), core, inbox: Rc::default() }
+        Consumer { world: self.world.clone(), link: core.new_link(false), core, inbox: Rc::default() }
     }
 
     pub fn join(&self, id: &str, subscriptions: &[(&str, &str)]) -> Consumer {
@@ -276,6 +243,48 @@ impl Rig {
 
     pub fn warnings(&self) -> Vec<String> {
         self.run(self.core().report(GROUP)).unwrap().warnings
+    }
+}
+
+/// One send, of messages that are each a body and further properties.
+pub fn offer(
+    core: &Rc<Broker>,
+    topic: &str,
+    queue: u32,
+    messages: &[(&str, &[(&str, &str)])],
+) -> impl Future<Output = Result<Sent, Reason>> + use<> {
+    struct Waiter(Cell<Option<oneshot::Sender<Result<Sent, Reason>>>>);
+    impl Acknowledge for Waiter {
+        fn acknowledge(&self, _: u64, outcome: Result<Receipt<'_>, Refusal>) {
+            let sent = |Receipt { queue, first_offset, positions, recall, .. }: Receipt<'_>| Sent {
+                queue,
+                first_offset,
+                positions: positions.into(),
+                due: recall.map(|(_, due)| due),
+            };
+            let _ = self.0.take().unwrap().send(outcome.map(sent).map_err(|refusal| refusal.reason));
+        }
+    }
+    let pack = |(body, more): &(&str, &[(&str, &str)])| {
+        let (mut packed, keys) = (Vec::new(), format!("all {body:.40}"));
+        for (name, value) in [("TAGS", &body[..1]), ("KEYS", &keys)].iter().chain(*more) {
+            properties::push(&mut packed, name, value);
+        }
+        packed
+    };
+    let (packed, born_at): (Vec<_>, _) = (messages.iter().map(pack).collect(), core.host.now());
+    let drafts = messages.iter().zip(&packed).map(|((body, _), packed)| Message {
+        body: body.as_bytes(),
+        properties: Properties(packed),
+        born_at,
+        ..Message::default()
+    });
+    let (stored, is_stored) = oneshot::channel();
+    let waiter = Rc::new(Waiter(Cell::new(Some(stored))));
+    let taken = core.send(&core.topic(topic).unwrap(), Some(queue), &drafts.collect::<Vec<_>>(), waiter, 0);
+    async move {
+        taken.map_err(|refusal| refusal.reason)?;
+        is_stored.await.unwrap()
     }
 }
 

@@ -24,6 +24,14 @@ impl Wake for Woken {
     }
 }
 
+/// Those of `PINTLE_SEEDS`, or else the `usual` ones.
+#[allow(dead_code, reason = "the fuzz targets do not use it")]
+pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(seeds) = std::env::var("PINTLE_SEEDS") else { return usual };
+    let (first, end) = seeds.split_once("..").expect("PINTLE_SEEDS is a range, such as 0..1000");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 pub struct World {
     uptime: Cell<Duration>,
     /// The wall clock at an uptime of zero.
@@ -32,7 +40,7 @@ pub struct World {
     alarms: RefCell<BTreeMap<(Duration, u64), oneshot::Sender<()>>>,
     pool: RefCell<LocalPool>,
     spawner: RefCell<LocalSpawner>,
-    pub storage: Storage,
+    pub storage: Rc<Storage>,
 }
 
 impl World {
@@ -45,7 +53,7 @@ impl World {
             alarms: RefCell::default(),
             spawner: RefCell::new(pool.spawner()),
             pool: RefCell::new(pool),
-            storage: Storage::default(),
+            storage: Rc::default(),
         })
     }
 
