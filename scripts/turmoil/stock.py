@@ -71,7 +71,8 @@ class StockClients:
     def _ensure_alive(self) -> None:
         if self.reading.done():
             self.reading.result()
-            raise Failure(f"the stock clients have ended:\n{self._log.read_text()[-2000:]}")
+            causes = [line for line in self._log.read_text().splitlines() if not line.startswith("\t")]
+            raise Failure("\n".join(["the stock clients have ended:", *causes[-5:]]))
 
     async def _read(self) -> None:
         assert self._process.stdout
