@@ -64,8 +64,8 @@ pub struct Place {
 }
 
 impl Settings {
-    /// None for a broker that stands alone. Clients are to use these ports.
-    pub fn place(&self, [remoting, grpc]: [u16; 2]) -> anyhow::Result<Option<Place>> {
+    /// None for a broker that stands alone.
+    pub fn place(&self) -> anyhow::Result<Option<Place>> {
         let Peers { ref peers, cluster_port, ref cluster_key_file, witness, async_follower, when_alone } =
             self.cluster;
         let with_port = |peer: &String| {
@@ -97,7 +97,12 @@ impl Settings {
         let (address, ip) = (listed
             .or(Some(self.bind).filter(|ip| !ip.is_unspecified()).or(advertised).map(unlisted)))
         .context("none of --peers is this machine; list it there, or give --bind its address")?;
-        let ip = advertised.unwrap_or(ip);
+        ensure!(
+            self.broker_port != 0 && self.grpc_port != 0,
+            "a node's ports must stay the same, so none may be 0"
+        );
+        let (ip, grpc) = (advertised.unwrap_or(ip), self.grpc_port);
+        let remoting = self.advertise.and_then(|(_, port)| port).unwrap_or(self.broker_port);
         let kind = match (witness, async_follower) {
             (true, _) => Kind::Witness,
             (_, true) => Kind::AsyncFollower,
@@ -108,7 +113,7 @@ impl Settings {
             (SocketAddr::new(ip, remoting), SocketAddr::new(ip, grpc), self.broker_name.clone());
         let is_never_alone = when_alone == WhenAlone::Refuse;
         Ok(Some(Place {
-            member: Member { address, remoting, grpc, broker, kind, is_never_alone, had_records: false },
+            member: Member { address, remoting, grpc, broker, kind, is_never_alone, stock: None },
             others,
         }))
     }

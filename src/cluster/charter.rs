@@ -33,8 +33,8 @@ pub struct Member {
     pub kind: Kind,
     /// It would rather have sends refused than acknowledged from one copy.
     pub is_never_alone: bool,
-    /// When it started.
-    pub had_records: bool,
+    /// Of the records that it had when it started, if any.
+    pub stock: Option<Form>,
 }
 
 /// The replicas of one broker.
@@ -113,6 +113,10 @@ pub enum Rejection {
          has with `pintle cluster promote`"
     )]
     LastCopy(String),
+    #[error(
+        "this node holds the messages of another broker than {0}; give it an empty --data-dir, or another --broker-name"
+    )]
+    OtherBroker(String),
     #[error("the node at {0} is a master; hand over to another first")]
     IsMaster(String),
     #[error("the node at {0} is not in sync")]
@@ -258,6 +262,9 @@ impl Charter {
                 )));
             }
         }
+        if self.teams.get(&member.broker).zip(member.stock).is_some_and(|(team, stock)| team.form != stock) {
+            return Err(Rejection::OtherBroker(member.broker));
+        }
         let displaced = self.nodes.iter().find(|&(&id, other)| id != node && other.address == member.address);
         if let Some((&displaced, _)) = displaced {
             self.unseat(displaced)?;
@@ -304,7 +311,7 @@ pub(super) mod tests {
             broker,
             kind,
             is_never_alone: false,
-            had_records: false,
+            stock: None,
         }
     }
 

@@ -115,8 +115,10 @@ impl Node {
         loop {
             let id = copy.store.next_suspect().await;
             let fault = match copy.store.settled(id).await {
-                Some(segment) => self.mend(copy, segment).await.err(),
-                None => None,
+                Some(segment) if self.shared.repairs.load(Ordering::SeqCst) == 0 => {
+                    self.mend(copy, segment).await.err()
+                }
+                _ => None,
             };
             copy.store.clear(id);
             if let Some(fault) = fault {

@@ -96,7 +96,7 @@ impl Node {
             (master.is_some() && !takes_sends, "sends are refused until enough replicas are in sync".into()),
             (takes_sends && copies == 1 && replicas > 1, "new messages are stored on one node only".into()),
             (copies > 0 && copies < replicas, format!("{copies} of {replicas} replicas are in sync")),
-            (voters == 2, "with two voting nodes, the loss of either stops it; add a --witness".into()),
+            (voters == 2, "two nodes cannot fail over by themselves; add a third, or a --witness".into()),
         ];
         let unreachable = nodes.iter().filter(|node| master.is_some() && !node.is_reachable);
         let alerts = (alerts.into_iter().filter(|(applies, _)| *applies).map(|(_, alert)| alert))

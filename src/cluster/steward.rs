@@ -80,7 +80,7 @@ impl Node {
                 Some(_) if charter.nodes.contains_key(&self.id) => return,
                 None if holds && charter.nodes.len() >= self.shared.peers => {
                     let stocked: Vec<_> =
-                        charter.holders(self.name()).filter(|(_, it)| it.had_records).collect();
+                        charter.holders(self.name()).filter(|(_, it)| it.stock.is_some()).collect();
                     let replicas = charter.holders(self.name()).filter(|(_, it)| it.kind == Kind::Replica);
                     let founder = stocked.first().copied().or(replicas.min_by_key(|(_, it)| &it.address));
                     if stocked.len() > 1 && !std::mem::replace(&mut has_complained, true) {

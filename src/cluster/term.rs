@@ -18,9 +18,9 @@ use crate::runtime::mailbox::on_every_core;
 
 /// A request that takes longer, such as one whose client does not read, is not worth holding up all others.
 const DRAINING: Duration = Duration::from_secs(2);
-const TOO_FEW: &str = "too few replicas are in sync, so the message was not stored";
+const TOO_FEW: &str = "too few replicas are in sync, so nothing was stored";
 const HELD_UP: &str =
-    "a replica has failed and no majority of the nodes can be reached, so the message was not stored";
+    "a replica has failed and no majority of the nodes can be reached, so nothing was stored";
 
 impl Node {
     /// Returns only with every log following, and nothing in it that a later master could lack.

@@ -120,6 +120,10 @@ impl Reply {
 
     /// Returns when the client has cancelled the call or closed the connection.
     pub async fn cancelled(&mut self) {
-        let _ = poll_fn(|context| self.respond.poll_reset(context)).await;
+        let _ = poll_fn(|context| match &mut self.stream {
+            Some(stream) => stream.poll_reset(context),
+            None => self.respond.poll_reset(context),
+        })
+        .await;
     }
 }

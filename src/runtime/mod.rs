@@ -9,6 +9,7 @@ pub mod mailbox;
 pub mod memory;
 pub mod net;
 pub mod preflight;
+pub mod process;
 
 pub use bell::Bell;
 pub use direct::DirectDisk;

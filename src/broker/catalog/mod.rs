@@ -144,6 +144,9 @@ impl Broker {
         self.on_shard(SHARD, async move |broker, shard| {
             let edit = decide(broker, &shard.store.ledger().catalog)?;
             if let Some(edit) = edit {
+                if let Some(remark) = shard.refuses_sends.get().filter(|_| broker.is_in_office()) {
+                    return Err(Reason::Unavailable.because(remark));
+                }
                 broker.unpublished.edits.borrow_mut().push(edit.clone());
                 shard.store.change(Change::Catalog(edit));
             }

@@ -23,6 +23,7 @@ const MIN_INTERVAL: Millis = 50;
 const MAX_INTERVAL: Millis = 60_000;
 /// How often sizes are looked at, if there is a limit to them.
 const SIZE_INTERVAL: Millis = 250;
+const WORTH_HASTE: u64 = 4 << 20;
 const BETWEEN_DELETIONS: Duration = Duration::from_millis(20);
 /// A log that is mostly alive would otherwise be copied round and round at full speed.
 const AFTER_A_FUTILE_LAP: Duration = Duration::from_secs(10);
@@ -156,8 +157,11 @@ impl Broker {
         };
         let (is_old, is_remembered) =
             (oldest.age >= age, || oldest.age < dedup::longest_window(&self.catalog.borrow()));
+        // A replica that comes back needs a segment in common, and each new master adds an almost empty one.
+        let is_worth_haste = !self.config.is_replica || shard.store.usage().bytes > WORTH_HASTE;
         if !is_forced
-            && (!(is_old || shard.upkeep.may_be_spent.get()) || (oldest.has_claims && is_remembered()))
+            && (!(is_old || (shard.upkeep.may_be_spent.get() && is_worth_haste))
+                || (oldest.has_claims && is_remembered()))
         {
             return Ok(None);
         }

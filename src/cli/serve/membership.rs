@@ -1,8 +1,6 @@
-//! Starting the controller of a node of a cluster, and restarting the process when that asks for it.
+//! Starting the controller of a node of a cluster.
 
 use std::net::SocketAddr;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use anyhow::{anyhow, ensure};
 use tokio::sync::mpsc;
@@ -16,26 +14,27 @@ use crate::cluster::Shared;
 use crate::cluster::charter::{Kind, Member};
 use crate::cluster::controller::{self, Controller, Key, Papers};
 use crate::runtime::mailbox;
+use crate::store::Form;
 
 /// Connections that may wait for a core that is still recovering.
 const MAX_ARRIVALS: usize = 1024;
 
-/// Returns each core's part. `restart` must get the main thread to call [`restart`].
+/// Returns each core's part. `restart` must get the main thread to restart the process.
 pub fn start(
     settings: &Settings,
     (Place { member, others }, papers): (Place, Papers),
-    (cores, had_records): (usize, bool),
+    (cores, stock): (usize, Option<Form>),
     restart: impl Fn() + Send + Sync + 'static,
 ) -> anyhow::Result<Vec<Membership>> {
     ensure!(
-        member.kind != Kind::Witness || !had_records,
+        member.kind != Kind::Witness || stock.is_none(),
         "a --witness stores no messages; give it an empty --data-dir"
     );
     let (senders, receivers): (_, Vec<_>) = (0..cores).map(|_| mpsc::channel(MAX_ARRIVALS)).unzip();
     let shared = Shared::new(papers.charter(), others.len() + 1);
     let own = controller::Settings {
         cluster_name: settings.cluster_name.clone(),
-        member: Member { had_records, ..member },
+        member: Member { stock, ..member },
         peers: others,
         key: Key::read(settings.cluster.cluster_key_file.as_deref())?,
         arrivals: senders,
@@ -53,13 +52,4 @@ pub fn start(
         arrivals,
     };
     Ok(mailbox::network(cores).into_iter().zip(receivers).map(part).collect())
-}
-
-/// Runs this very program again under the same process id, even if its file has been replaced. That is as a crash
-/// to the logs, and leaves nothing behind in memory. Only the main thread has all the process's CPUs to pass on.
-pub fn restart() -> anyhow::Error {
-    let mut arguments = std::env::args_os();
-    let error =
-        Command::new("/proc/self/exe").arg0(arguments.next().unwrap_or_default()).args(arguments).exec();
-    anyhow!("this node must restart, and cannot do so itself: {error}")
 }

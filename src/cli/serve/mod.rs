@@ -26,7 +26,7 @@ use crate::cluster::visitors::Visitors;
 use crate::edge::{Advertised, MAX_TURNED_AWAY, Reception, tls};
 use crate::runtime::cores::{self, Cpus};
 use crate::runtime::net::Port;
-use crate::runtime::{Machine, mailbox, preflight};
+use crate::runtime::{Machine, mailbox, preflight, process};
 use crate::store::offline::backup;
 use crate::store::{Flush, Form, Layout};
 
@@ -42,6 +42,7 @@ const FAREWELL: Duration = Duration::from_millis(50);
 pub fn run(settings: Settings) -> anyhow::Result<()> {
     let cpus = settings.cpus.clone().unwrap_or_else(Cpus::allowed);
     let cores = cpus.as_slice().len();
+    let place = settings.place()?;
     let mut config = Config {
         cluster_name: settings.cluster_name.clone(),
         broker_name: settings.broker_name.clone(),
@@ -58,7 +59,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
             when_full: settings.when_full,
         },
         disk_reserve: settings.disk_reserve.map(|size| size.0),
-        is_replica: false,
+        is_replica: place.is_some(),
     };
     config.check(cores)?;
     let tls = tls::acceptor(settings.tls_certificate.as_deref().zip(settings.tls_key.as_deref()))?;
@@ -70,8 +71,6 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     let grpc = listen(SocketAddr::new(settings.bind, settings.grpc_port), "--grpc-port")?;
     let (ip, port) = settings.advertise.unzip();
     let advertised = Advertised { ip, port: port.flatten().unwrap_or(broker.address()?.port()) };
-    let place = settings.place([advertised.port, grpc.address()?.port()])?;
-    config.is_replica = place.is_some();
     let addresses = [name_server.address()?, broker.address()?, grpc.address()?];
     let banner = banner(
         &config,
@@ -106,8 +105,9 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
         let is_stopping = is_stopping.clone();
         move || if is_stopping.load(Ordering::SeqCst) { std::process::exit(0) } else { waker.close() }
     };
-    let memberships =
-        joined.map(|joined| membership::start(&settings, joined, (cores, has_records), restart));
+    let memberships = joined.map(|joined| {
+        membership::start(&settings, joined, (cores, has_records.then(|| layout.form())), restart)
+    });
     let mut memberships = memberships.transpose()?.into_iter().flatten();
     let (stop, stop_wanted) = oneshot::channel();
     let (name_servers, visitors) = (settings.name_servers, Arc::<Mutex<Visitors>>::default());
@@ -138,7 +138,11 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
         })?);
     }
 
-    signals.forever().next().ok_or_else(membership::restart)?;
+    signals
+        .forever()
+        .next()
+        .ok_or_else(process::restart)
+        .context("this node must restart, and cannot do so itself")?;
     is_stopping.store(true, Ordering::SeqCst);
     // From here on, a second signal ends the process at once. The log survives that too.
     for signal in [SIGTERM, SIGINT] {

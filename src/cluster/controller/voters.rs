@@ -58,6 +58,12 @@ fn next_change(charter: &Charter, metrics: &RaftMetrics<Types>) -> Option<Change
     let known = || membership.nodes().map(|(&id, _)| id);
     let wanted: BTreeSet<_> =
         known().filter(|id| may_vote(id) && (voters.contains(id) || has_log(id))).collect();
+    // Two voters would stop at the loss of either, and one only at its own.
+    let wanted = if wanted.len() == 2 && voters.len() == 1 && voters.is_subset(&wanted) {
+        voters.clone()
+    } else {
+        wanted
+    };
     let gone: BTreeSet<_> =
         known().filter(|id| charter.removed.contains(id) && !voters.contains(id)).collect();
     if !unknown.is_empty() {

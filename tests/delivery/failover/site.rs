@@ -162,7 +162,7 @@ impl Place {
         let form = charter.teams.get(BROKER).filter(|_| machine.kind != Kind::Witness).map(|team| team.form);
         let layout = Layout::open_replica(&roots, &*life, form, (machine.cores, &[false])).await.unwrap();
         let (address, kind) = (([127, 0, 0, self.number as u8], 1).into(), machine.kind);
-        let had_records = layout.has_records(&roots).await.unwrap();
+        let stock = layout.has_records(&roots).await.unwrap().then(|| layout.form());
         let member = Member {
             address: format!("n{}", self.number),
             remoting: address,
@@ -170,7 +170,7 @@ impl Place {
             broker: BROKER.into(),
             kind,
             is_never_alone: false,
-            had_records,
+            stock,
         };
         life.spawn(Box::pin(self.clone().learn_forever()));
         life.spawn(Box::pin(self.clone().enrol(member)));
