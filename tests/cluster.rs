@@ -200,6 +200,11 @@ fn a_single_node_becomes_replicated_and_all_that_it_knew_outlives_it() {
         )
         .contains("not its broker's master")
     );
+    let copy = scratch();
+    let mut backup = pintle();
+    backup.args(["store", "backup", "--data-dir"]).arg(cluster.nodes[2].0.path()).arg(copy.path());
+    assert!(backup.output().unwrap().status.success());
+    assert_eq!(texts(Broker::start(copy.path(), &[]).client().bodies("T", 1)), ["once"]);
 
     cluster.take(2).kill();
     let master = cluster.await_master(0, |master| master != 2);
@@ -501,4 +506,32 @@ fn off_loopback_a_node_needs_a_key_before_it_listens() {
     let refusal =
         failure_of(common::serve(data.path()).args(["--bind", "192.0.2.1", "--peers", "192.0.2.1"]));
     assert!(refusal.contains("needs --cluster-key-file"), "{refusal}");
+}
+
+#[test]
+fn host_names_serve_as_addresses_and_a_node_can_move_to_another() {
+    let mut cluster = Cluster::running(&[&[], &[], &[]]);
+    cluster.client(0).ok(&Request::topic("T", 1));
+    cluster.client(0).ok(&Request::send("T", 0, "kept"));
+    cluster.take(2).kill();
+    let free = [(); 4].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let ports = free.map(|listener| listener.local_addr().unwrap().port().to_string());
+    let (mut moved, name) = (common::serve(cluster.nodes[2].0.path()), format!("localhost:{}", ports[0]));
+    moved.args([
+        "--bind",
+        "localhost",
+        "--peers",
+        &format!("{}:{CLUSTER_PORT}, LocalHost,", cluster.host(1)),
+    ]);
+    for (flag, port) in
+        ["--cluster-port", "--name-server-port", "--broker-port", "--grpc-port"].iter().zip(&ports)
+    {
+        moved.args([flag, &**port]);
+    }
+    let moved = Broker::run(&mut moved);
+    cluster.await_status(0, "the move", |it| {
+        it[0].alerts.is_empty() && it[0].nodes.iter().any(|node| node.address == name)
+    });
+    cluster.ask(0, &["cluster", "hand-over", "localhost"]);
+    assert_eq!(texts(moved.client().bodies("T", 0)), ["kept"]);
 }

@@ -105,9 +105,11 @@ impl Cluster {
         outcomes.into_iter().chain([Err(refusal)]).max_by_key(weight).expect("there is one")
     }
 
-    /// Creates a topic on every broker that creates topics automatically.
+    /// Creates a topic that has no route, on every broker that creates topics automatically.
     pub async fn auto_create(&self, topic: &str) -> Result<(), Refusal> {
-        if !self.may_auto_create() {
+        if let Some(name) = self.names_where(|_, news| news.topics.contains_key(topic)).first() {
+            return Err(no_master(name));
+        } else if !self.may_auto_create() {
             return Err(Reason::NoTopic
                 .because(format!("there is no topic {topic}, and it is not created automatically")));
         }

@@ -33,7 +33,7 @@ enum Call {
     PreVote(VoteRequest<Types>),
     Install(VoteOf<Types>, Applied),
     Transfer(TransferLeaderRequest<Types>),
-    /// Only a node that has yet to join asks for it to be passed on.
+    /// Only a node that is enrolling asks for it to be passed on.
     Propose {
         motion: Motion,
         may_pass_on: bool,
@@ -172,7 +172,7 @@ impl Core {
         Some((leader, metrics.membership_config.membership().get_node(&leader)?.addr.clone()))
     }
 
-    async fn submit(self: &Arc<Self>, motion: Motion) -> Result<(), Rejection> {
+    pub(super) async fn submit(self: &Arc<Self>, motion: Motion) -> Result<(), Rejection> {
         match self.leader().ok_or(Rejection::NoQuorum)? {
             (leader, _) if leader == self.papers.node() => self.write(motion).await,
             (leader, address) => self.propose_at(Some(leader), address, motion).await,

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_lite::{FutureExt, StreamExt};
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use openraft::BasicNode;
 
 use super::{Core, PATIENCE};
@@ -37,16 +39,13 @@ impl Core {
             && charter.nodes.get(&node) != Some(member)
         {
             let motion = Motion::Enrol(node, member.clone());
-            let outcome = if self.raft().is_initialized().await? {
-                self.propose(motion).await
-            } else {
-                let ask = |peer: &String| self.propose_at(None, peer.clone(), motion.clone());
-                let answers = join_all(self.settings.peers.iter().map(ask)).await;
-                answers
-                    .into_iter()
-                    .find(|it| *it != Err(Rejection::NoQuorum))
-                    .unwrap_or(Err(Rejection::NoQuorum))
-            };
+            // A node that is new, or has a new address, hears from no leader.
+            let ask = |peer: &String| self.propose_at(None, peer.clone(), motion.clone()).boxed();
+            let mut answers: FuturesUnordered<_> = self.settings.peers.iter().map(ask).collect();
+            answers.push(self.submit(motion.clone()).boxed());
+            let outcome =
+                answers.find(|it| *it != Err(Rejection::NoQuorum)).await.unwrap_or(Err(Rejection::NoQuorum));
+            drop(answers);
             let wait = match outcome {
                 Ok(()) => PATIENCE,
                 Err(Rejection::NoQuorum) => PATIENCE / 20,
@@ -61,9 +60,7 @@ impl Core {
     async fn find_cluster(&self, is_overdue: bool) -> Option<NodeId> {
         let greet = async |peer: &String| {
             let answer = self.dial(peer, None, Purpose::Control).await;
-            if let Err(error) =
-                answer.as_ref().map(drop).or_else(|error| if is_overdue { Err(error) } else { Ok(()) })
-            {
+            if let Some(error) = answer.as_ref().err().filter(|_| is_overdue) {
                 self.complain(format!("waiting for {peer}, as a new cluster needs all its --peers: {error}"));
             }
             answer.ok().map(|(_, identity)| identity)

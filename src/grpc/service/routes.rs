@@ -34,8 +34,10 @@ async fn shares_of(line: &Line, name: &str) -> Result<Vec<Share>, Refusal> {
     let find = async || line.cluster.own_route(name, line.broker_address).await;
     let mut shares = find().await?;
     if shares.is_empty() {
-        line.cluster.auto_create(name).await?;
+        // Another client may have had it created meanwhile.
+        let created = line.cluster.auto_create(name).await;
         shares = find().await?;
+        created.or_else(|refusal| if shares.is_empty() { Err(refusal) } else { Ok(()) })?;
     }
     shares.retain(|share| share.broker.remoting.contains_key(&MASTER_ID));
     if shares.is_empty() { Err(line.cluster.no_master()) } else { Ok(shares) }
