@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use pintle::broker::{Broker, Language, Policy, Pull, Pulled, Selection, Status, TopicSettings};
+use pintle::broker::{
+    Broker, Language, Policy, Pull, Pulled, Reason, Refusal, Selection, Status, TopicSettings,
+};
 
 use crate::rig::{GROUP, Got, free_turn, offer};
 
@@ -62,6 +64,12 @@ impl History {
 
     /// One request. It may never return.
     pub async fn act(&self, broker: &Rc<Broker>) {
+        if let Err(refusal) = self.try_to_act(broker).await {
+            assert_eq!(refusal.reason, Reason::Unavailable, "{refusal}");
+        }
+    }
+
+    async fn try_to_act(&self, broker: &Rc<Broker>) -> Result<(), Refusal> {
         let (host, number) = (&broker.host, self.count.replace(self.count.get() + 1));
         let queue = host.random() as u32 % QUEUES;
         let known = self
@@ -72,23 +80,24 @@ impl History {
             .map_or(0, |((_, last), _)| last + 1);
         let somewhere = known.saturating_sub(host.random() % 40);
         if !broker.is_in_office() {
-            return broker
+            broker
                 .pull_backlog(&pull(broker, "T", queue, somewhere))
                 .await
                 .iter()
                 .for_each(|it| self.note_pulled(it));
+            return Ok(());
         }
         let _engagement = broker.engage();
         let create = async |name: &str| {
-            broker.put_topic(name, TopicSettings::with_queues(QUEUES), Policy::default()).await.unwrap()
+            broker.put_topic(name, TopicSettings::with_queues(QUEUES), Policy::default()).await
         };
         match host.random() % 20 {
             _ if broker.topic("Later").is_err() => {
-                create("T").await;
-                create("Later").await;
+                create("T").await?;
+                create("Later").await?;
             }
             0 => {
-                create(&format!("t{number}")).await;
+                create(&format!("t{number}")).await?;
                 self.topics.borrow_mut().insert(format!("t{number}"));
             }
             1 | 2 => {
@@ -98,7 +107,7 @@ impl History {
                 }
             }
             3 => {
-                let end = broker.bounds("T", queue).await.unwrap().end;
+                let end = broker.bounds("T", queue).await?.end;
                 if broker.commit_offset(broker.new_link(false), (GROUP, "T", queue), end, true).await.is_ok()
                 {
                     self.offsets.borrow_mut().entry(queue).and_modify(|it| *it = end.max(*it)).or_insert(end);
@@ -106,16 +115,14 @@ impl History {
             }
             4 => {
                 let (client, asked_at) = (host.random() % 2, host.uptime());
-                if broker.lock(GROUP, &client.to_string(), &[("T", queue)]).await.unwrap() == [true] {
+                if broker.lock(GROUP, &client.to_string(), &[("T", queue)]).await? == [true] {
                     let before = self.locks.borrow_mut().insert(queue, (client, asked_at));
                     let is_shared =
                         |(holder, since)| holder != client && host.uptime() < since + Duration::from_secs(30);
                     assert!(!before.is_some_and(is_shared), "two clients trust the lock of queue {queue}");
                 }
             }
-            5..=7 => {
-                self.note_pulled(&broker.pull(pull(broker, "T", queue, somewhere), free_turn).await.unwrap())
-            }
+            5..=7 => self.note_pulled(&broker.pull(pull(broker, "T", queue, somewhere), free_turn).await?),
             _ => {
                 let longest = if host.random().is_multiple_of(12) { 20_000 } else { 900 };
                 let body =
@@ -129,6 +136,7 @@ impl History {
                 }
             }
         }
+        Ok(())
     }
 
     /// Holds the master to all that any client was told. Unless it `expires` messages, it must have them all.

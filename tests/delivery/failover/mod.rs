@@ -103,14 +103,14 @@ impl Run {
         let (site, any) = (self.site.clone(), self.pick(self.site.machines.len()));
         let victim = self.master().filter(|_| self.pick(3) > 0).unwrap_or(any);
         let cut = |from: usize, to: usize| site.network.is_cut[from][to].set(from != to);
-        let fault = self.pick(12);
+        let fault = self.pick(14);
         tracing::info!("fault {fault} on {victim} (other {any})");
-        self.tally.partitions += u64::from((4..=6).contains(&fault));
+        self.tally.partitions += u64::from(matches!(fault, 4..=6 | 10));
         match fault {
             0 | 1 => self.crash(victim),
             2 => self.machines().for_each(|machine| self.crash(machine)),
             3 => site.machines[victim].life.borrow().set(State::Paused),
-            4 => self.machines().for_each(|other| _ = (cut(victim, other), cut(other, victim))),
+            4 => self.isolate(victim),
             5 => self
                 .machines()
                 .for_each(|other| if any % 2 == 0 { cut(victim, other) } else { cut(other, victim) }),
@@ -125,8 +125,40 @@ impl Run {
                     async move { drop(node.operate(Operation::HandOver, &format!("n{any}")).await) };
                 site.machines[victim].life.borrow().spawn(Box::pin(hand_over));
             }
-            _ => self.spoil_disk(victim).await,
+            10 => self.isolate_master_amid_a_change(any).await,
+            _ => {
+                self.spoil_disk(victim).await;
+                if self.pick(2) == 0 {
+                    // It is the first to come back from a crash of all.
+                    let others =
+                        self.machines().filter(|&it| it != victim && site.machines[it].kind == Replica);
+                    others.take(1 + self.pick(2)).for_each(|other| self.crash(other));
+                    site.start(victim);
+                    self.load(seconds(2)).await;
+                }
+            }
         }
+    }
+
+    fn isolate(&self, machine: usize) {
+        for (from, to) in
+            self.machines().filter(|&other| other != machine).flat_map(|it| [(it, machine), (machine, it)])
+        {
+            self.site.network.is_cut[from][to].set(true);
+        }
+    }
+
+    /// The motion to seat a `follower` again is carried, or not, when the master can no longer learn which.
+    async fn isolate_master_amid_a_change(&mut self, follower: usize) {
+        self.crash(follower);
+        self.load(seconds(3)).await;
+        self.heal();
+        let give_up = self.site.world.uptime() + seconds(2);
+        while self.site.motions_on_their_way.get() == 0 && self.site.world.uptime() < give_up {
+            self.site.world.sleep(Duration::from_millis(5)).await;
+        }
+        self.master().into_iter().for_each(|master| self.isolate(master));
+        self.load(seconds(4)).await;
     }
 
     /// Only one disk is ever spoilt at a time, and only while another replica has all that it has.
@@ -142,8 +174,15 @@ impl Run {
         self.crash(victim);
         self.tally.spoilt_disks += 1;
         let (storage, logs) = (self.site.machines[victim].storage.borrow().clone(), self.logs(victim));
-        let Some((path, bytes)) = logs.iter().nth(self.pick(logs.len().max(1))) else { return };
-        let (at, how) = (self.pick(bytes.len()), self.pick(4));
+        // Near the end of a log, the least is there to give the damage away.
+        let is_newest =
+            |path: &&PathBuf| logs.keys().rfind(|other| other.parent() == path.parent()) == Some(path);
+        let (is_near_end, how) = (self.pick(2) == 0, self.pick(4));
+        let paths: Vec<_> = logs.keys().filter(|path| !is_near_end || is_newest(path)).collect();
+        let Some(&path) = paths.get(self.pick(paths.len().max(1))) else { return };
+        let at = logs[path].len()
+            - 1
+            - self.pick(logs[path].len().min(if is_near_end { 3000 } else { usize::MAX }));
         tracing::info!("spoiling {path:?} at {at} in way {how}");
         match how {
             0 => self.site.replace_disk(victim),

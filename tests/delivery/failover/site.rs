@@ -251,7 +251,8 @@ impl Outside for Place {
         let (site, world) = (&self.site, &self.site.world);
         Box::pin(async move {
             site.network.delay().await;
-            if world.random().is_multiple_of(4) {
+            let is_late = world.random().is_multiple_of(3);
+            if is_late {
                 let (site, motion, delay) =
                     (site.clone(), motion.clone(), Duration::from_millis(world.random() % 3000));
                 site.motions_on_their_way.update(|count| count + 1);
@@ -261,7 +262,9 @@ impl Outside for Place {
                     let _ = site.carry(motion);
                 }));
             }
-            if !site.reaches_majority(self.number) || world.random().is_multiple_of(10) {
+            if !site.reaches_majority(self.number)
+                || world.random().is_multiple_of(if is_late { 2 } else { 10 })
+            {
                 return self.time_out(Err(Rejection::NoQuorum)).await;
             }
             let outcome = site.carry(motion);
