@@ -5,10 +5,12 @@
 pub mod client;
 pub mod grpc;
 
+use std::fmt::Debug;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 pub use client::Client;
 use rustix::process::{Pid, Signal, kill_process};
@@ -104,6 +106,16 @@ pub fn failure_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(!output.status.success(), "it did not fail");
     String::from_utf8(output.stderr).unwrap()
+}
+
+/// Waits for `observe` to give what is `expected`, for less than the 30 s after which brokers register anyway.
+#[track_caller]
+pub fn eventually<E: Debug, T: PartialEq<E> + Debug>(expected: E, mut observe: impl FnMut() -> T) {
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while observe() != expected {
+        assert!(Instant::now() < deadline, "{:?} never became {expected:?}", observe());
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }
 
 /// The files anywhere under `directory` whose names end with `suffix`, in order.
