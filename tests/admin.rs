@@ -148,6 +148,45 @@ fn messages_are_counted_sent_back_and_purged_on_every_broker() {
     assert_eq!(pair.run("topic purge T -y"), "messages deleted: 2");
 }
 
+/// `a` knows of `b` as a visitor, and `b` has to ask the name server that it has joined.
+#[test]
+fn either_broker_assigns_the_readable_queues_of_both() {
+    let pair = Pair::start(&[]);
+    pair.run("topic create T --queues 2 --broker a");
+    pair.run("topic create T --queues 3");
+    let mut members = Vec::new();
+    for (broker, id) in pair.brokers.iter().flat_map(|broker| [(broker, "first"), (broker, "second")]) {
+        let consumer =
+            json!({"groupName": "readers", "subscriptionDataSet": [{"topic": "T", "subString": "*"}]});
+        let (mut member, heartbeat) =
+            (broker.client(), json!({"clientID": id, "consumerDataSet": [consumer]}));
+        member.ok(&Request::new(request::HEARTBEAT).body(heartbeat.to_string()));
+        members.push(member);
+    }
+    let body =
+        json!({"topic": "T", "consumerGroup": "readers", "clientId": "first", "mode": "POP"}).to_string();
+    let name = |it: &Value| {
+        format!("{}{}", it["messageQueue"]["brokerName"].as_str().unwrap(), it["messageQueue"]["queueId"])
+    };
+    let shares = || {
+        let answers = pair.answers(&Request::new(request::ASSIGNMENT).body(&*body));
+        answers.map(|it| {
+            Vec::from_iter(it["messageQueueAssignments"].as_array().unwrap().iter().map(name)).join(" ")
+        })
+    };
+    eventually(["a0 a1 b0"; 2], shares);
+    members
+        .iter_mut()
+        .for_each(|member| drop(member.ok(&Request::new(request::SET_CONSUME_MODE).body(&*body))));
+    assert_eq!(shares(), ["a-1 b-1"; 2]);
+    pair.run("topic update T --permission write --broker a");
+    assert_eq!(shares(), ["b-1"; 2]);
+
+    let Pair { brokers: [a, b], _data } = pair;
+    a.kill();
+    b.client().expect(response::UNAVAILABLE, &Request::new(request::ASSIGNMENT).body(body));
+}
+
 #[test]
 fn a_verdict_finds_the_broker_that_has_the_transaction() {
     let pair = Pair::start(&[]);

@@ -229,8 +229,10 @@ fn serve_here(data: &Path, is_stalled: Arc<AtomicBool>) -> (SocketAddr, oneshot:
         });
         let reception =
             Reception::for_cores(1, 100, Advertised { ip: None, port: address.port() }).next().unwrap();
-        reception
-            .start(&broker.await.unwrap(), vec![(Box::new(Server::new(Default::default())), vec![port])]);
+        reception.start(
+            &broker.await.unwrap(),
+            vec![(Box::new(Server::new(Default::default(), Default::default())), vec![port])],
+        );
         let _ = stopped.await;
     };
     cores::start(Cpus::allowed().as_slice()[0], run).unwrap();

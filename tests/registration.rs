@@ -35,7 +35,7 @@ fn registration(version: Value, topics: &[&str]) -> Request {
 fn compressed(plain: &[u8]) -> Request {
     let mut encoder = ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(plain).unwrap();
-    from_old(request::REGISTER_BROKER).with("compressed", true).body(encoder.finish().unwrap())
+    from_old(request::REGISTER_BROKER).with("compressed", false).body(encoder.finish().unwrap())
 }
 
 /// Each broker's name, read queues, write queues and permission.
@@ -142,7 +142,7 @@ fn a_compressed_registration_is_read_and_bad_ones_change_nothing() {
     for (bad, remark) in [
         (sound().with("bodyCrc32", 7), "checksum"),
         (sound().with("bodyCrc32", 0).body("{}"), "cannot be read"),
-        (sound().with("compressed", true), "damaged"),
+        (sound().with("bodyCrc32", 0).body("x"), "damaged"),
         (compressed(&plain[..plain.len() - 1]), "damaged"),
         (compressed(&[&plain[..], &vec![0; 32 << 20]].concat()), "too large"),
         (sound().with("brokerName", "broker-a"), "another name"),

@@ -83,9 +83,9 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
         .ok();
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     let (stop, stop_wanted) = oneshot::channel();
-    let (name_servers, visitors) = (settings.name_servers, Arc::<Mutex<Visitors>>::default());
+    let visitors = Arc::<Mutex<Visitors>>::default();
     let registered = SocketAddr::new(advertised.ip.unwrap_or(settings.bind), advertised.port);
-    let mut front = Some(Front { banner, backups, name_servers, registered, stop_wanted });
+    let mut front = Some(Front { banner, backups, registered, stop_wanted });
     let mut ports = [vec![name_server, broker], vec![grpc]];
     let mut threads = Vec::new();
     for ((&cpu, address), reception) in cpus
@@ -103,6 +103,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
             ports: std::mem::take(&mut ports),
             tls: tls.clone(),
             visitors: visitors.clone(),
+            name_servers: settings.name_servers.clone(),
             front: front.take(),
         };
         threads.push(cores::start(cpu, move || async move {
@@ -192,8 +193,7 @@ fn banner(
 struct Front {
     banner: String,
     backups: Option<control::Backups>,
-    name_servers: NameServers,
-    /// The address that they are given.
+    /// The address that other name servers are given.
     registered: SocketAddr,
     stop_wanted: oneshot::Receiver<oneshot::Sender<()>>,
 }
@@ -208,6 +208,7 @@ struct Core {
     ports: [Vec<Port>; 2],
     tls: TlsAcceptor,
     visitors: Arc<Mutex<Visitors>>,
+    name_servers: NameServers,
     front: Option<Front>,
 }
 
@@ -224,15 +225,16 @@ impl Core {
         self.reception.start(
             &broker,
             vec![
-                (Box::new(remoting::Server::new(self.visitors)), remoting_ports),
+                (Box::new(remoting::Server::new(self.visitors, self.name_servers.clone())), remoting_ports),
                 (Box::new(grpc::Server::new(self.tls)), grpc_ports),
             ],
         );
-        if let Some(Front { banner, backups, name_servers, registered, stop_wanted }) = self.front {
+        if let Some(Front { banner, backups, registered, stop_wanted }) = self.front {
             backups.into_iter().for_each(|backups| broker.spawn(backups.serve(broker.clone())));
             // A broker whose output nobody reads should still serve.
             let _ = io::stdout().write_all(banner.as_bytes());
-            let registering = async { match name_servers.register_forever(&broker, registered, 0).await {} };
+            let registering =
+                async { match self.name_servers.register_forever(&broker, registered, 0).await {} };
             let stopped = stop_wanted.or(registering).await?;
             broker.stop().await;
             let _ = stopped.send(());

@@ -10,6 +10,7 @@ use super::codec::codes::response;
 use super::codec::{FrameWriter, Head};
 use super::fault::Fault;
 use super::handlers::Session;
+use super::lookout::Lookout;
 use crate::broker::{Broker, Link};
 use crate::cluster::visitors::Visitors;
 use crate::edge::{Line, Output};
@@ -25,10 +26,11 @@ pub struct Connection {
     /// Apart from the line's bulk turns, so that a flood of failures holds up no pull.
     pub copies: Semaphore,
     visitors: Arc<Mutex<Visitors>>,
+    pub lookout: Rc<Lookout>,
 }
 
 impl Connection {
-    pub fn new(line: Rc<Line>, visitors: Arc<Mutex<Visitors>>) -> Rc<Self> {
+    pub fn new(line: Rc<Line>, visitors: Arc<Mutex<Visitors>>, lookout: Rc<Lookout>) -> Rc<Self> {
         let (broker, session) = (line.broker.clone(), Session::default());
         Rc::new(Self {
             link: broker.new_link(),
@@ -37,6 +39,7 @@ impl Connection {
             session,
             copies: Semaphore::new(MAX_COPIES),
             visitors,
+            lookout,
         })
     }
 

@@ -7,6 +7,7 @@ mod fastjson;
 mod fault;
 mod handlers;
 mod intake;
+mod lookout;
 pub mod registrar;
 mod server;
 pub mod topic_table;

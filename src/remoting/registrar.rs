@@ -48,6 +48,10 @@ impl NameServers {
         self.0.is_empty()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
     /// Registers `broker` as the master of its name. Dropping this closes the connections, whereupon the
     /// name servers forget it. Without an IP in `address`, each gets the one that it is reached from.
     /// Of two masters, a name server keeps that with the higher `state_version`.
@@ -60,7 +64,7 @@ impl NameServers {
         let version = Version { epoch: state_version as i64, time: broker.host.now() as i64, counter: 0 };
         let registrar =
             |name_server| Registrar { broker, name_server, address, version, listed: None, complaint: None };
-        join_all(self.0.iter().map(|name_server| registrar(name_server).run())).await;
+        join_all(self.iter().map(|name_server| registrar(name_server).run())).await;
         std::future::pending().await
     }
 }

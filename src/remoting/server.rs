@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex};
 use super::codec::codes::response;
 use super::codec::{Command, FrameWriter, Framer};
 use super::connection::Connection;
+use super::lookout::Lookout;
+use super::registrar::NameServers;
 use crate::cluster::visitors::Visitors;
 use crate::edge::{Line, Protocol};
 use crate::runtime::LocalFuture;
@@ -18,18 +20,20 @@ pub struct Server {
     /// All connections of a core share it.
     read_buffer: RefCell<Box<[u8]>>,
     visitors: Arc<Mutex<Visitors>>,
+    lookout: Rc<Lookout>,
 }
 
 impl Server {
     /// All cores share the `visitors`.
-    pub fn new(visitors: Arc<Mutex<Visitors>>) -> Self {
-        Self { read_buffer: RefCell::new(vec![0; READ_BUFFER].into()), visitors }
+    pub fn new(visitors: Arc<Mutex<Visitors>>, joined: NameServers) -> Self {
+        let lookout = Rc::new(Lookout::new(joined));
+        Self { read_buffer: RefCell::new(vec![0; READ_BUFFER].into()), visitors, lookout }
     }
 }
 
 impl Protocol for Server {
     fn serve(&self, line: Rc<Line>) -> LocalFuture<'_, ()> {
-        Box::pin(Connection::new(line, self.visitors.clone()).serve(&self.read_buffer))
+        Box::pin(Connection::new(line, self.visitors.clone(), self.lookout.clone()).serve(&self.read_buffer))
     }
 
     fn turn_away<'a>(&'a self, line: Rc<Line>, remark: &'a str) -> LocalFuture<'a, ()> {

@@ -158,9 +158,9 @@ fn a_rewind_takes_back_leases_and_assignment_follows_the_mode() {
     let rig = Rig::new(7, 3);
     rig.send(0, &["a", "b"]);
     let (member, _) = (rig.join("a", &[("T", "*")]), rig.join("b", &[("T", "*")]));
-    assert_eq!(rig.core().assignment(GROUP, "T", "b", Strategy::Runs), Assignment::Pull(vec![2]));
+    assert_eq!(rig.core().assignment(GROUP, ("T", 3), "b", Strategy::Runs), Assignment::Pull(vec![2]));
     rig.run(rig.core().set_popping(GROUP, "T", true)).unwrap();
-    assert_eq!(rig.core().assignment(GROUP, "T", "b", Strategy::Runs), Assignment::PopAll);
+    assert_eq!(rig.core().assignment(GROUP, ("T", 3), "b", Strategy::Runs), Assignment::PopAll);
 
     assert_eq!(member.pop(member.claim("*", 9)).len(), 2);
     rig.run(rig.core().rewind(GROUP, "T", Some(0), Target::Offset(1))).unwrap();

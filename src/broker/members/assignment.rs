@@ -20,8 +20,14 @@ pub enum Assignment {
 }
 
 impl Broker {
-    pub fn assignment(&self, group: &str, topic: &str, client_id: &str, strategy: Strategy) -> Assignment {
-        let queues = self.topic(topic).map_or(0, |topic| topic.settings.read_queues);
+    /// The topic's `queues` are those of all its brokers, counted through.
+    pub fn assignment(
+        &self,
+        group: &str,
+        (topic, queues): (&str, u32),
+        client_id: &str,
+        strategy: Strategy,
+    ) -> Assignment {
         if queues > 0 && self.group(group).is_ok_and(|group| group.popped_topics.contains(topic)) {
             return Assignment::PopAll;
         }

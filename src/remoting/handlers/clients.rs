@@ -1,4 +1,4 @@
-//! Heartbeats, member lists, assignments and queue locks.
+//! Heartbeats, member lists and queue locks.
 
 use std::rc::Rc;
 
@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Handled;
 use super::bodies::{Loose, MessageQueue};
-use crate::broker::{Assignment, Broker, Language, Member, Refusal, StartFrom, Strategy, Subscription};
+use crate::broker::{Broker, Language, Member, Refusal, StartFrom, Subscription};
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::{request, response};
 use crate::remoting::connection::Connection;
@@ -117,29 +117,6 @@ pub async fn members(connection: &Rc<Connection>, request: &Command<'_>) -> Hand
         return Err(Fault::new(response::SYSTEM_ERROR, format!("no member of group {group:.255} is online")));
     }
     connection.succeed(request.head, json!({"consumerIdList": peers}).to_string().into());
-    Ok(())
-}
-
-pub async fn assignment(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Body {
-        topic: String,
-        consumer_group: String,
-        client_id: String,
-        strategy_name: Option<String>,
-    }
-    let Body { topic, consumer_group, client_id, strategy_name } = serde_json::from_slice(request.body())?;
-    let strategy =
-        if strategy_name.as_deref() == Some("AVG_BY_CIRCLE") { Strategy::Dealt } else { Strategy::Runs };
-    let _turn = connection.line.bulk_turn().await?;
-    let (mode, queues) = match connection.broker.assignment(&consumer_group, &topic, &client_id, strategy) {
-        Assignment::PopAll => ("POP", vec![-1]),
-        Assignment::Pull(queues) => ("PULL", queues.into_iter().map(i64::from).collect()),
-    };
-    let assign = |queue| json!({"messageQueue": MessageQueue::here(connection, &topic, queue), "mode": mode});
-    let assignments: Vec<_> = queues.into_iter().map(assign).collect();
-    connection.succeed(request.head, json!({"messageQueueAssignments": assignments}).to_string().into());
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! From a request code to the broker operation that serves it. Both ports take every request.
 
+mod assignment;
 mod attributes;
 mod bodies;
 mod clients;
@@ -74,7 +75,7 @@ fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled 
         request::HEARTBEAT => in_task(connection, command, clients::heartbeat),
         request::UNREGISTER_CLIENT => in_task(connection, command, clients::unregister),
         request::MEMBERS => in_task(connection, command, clients::members),
-        request::ASSIGNMENT => in_task(connection, command, clients::assignment),
+        request::ASSIGNMENT => in_task(connection, command, assignment::assign),
         request::CHECK_FILTER => clients::check_filter(connection, &command),
         request::LOCK | request::UNLOCK => in_task(connection, command, clients::lock),
 

@@ -19,11 +19,8 @@ use crate::remoting::fault::Fault;
 const STANDARD_JSON_SINCE: i32 = 401;
 
 pub fn route(connection: &Connection, request: &Command<'_>) -> Handled {
-    let (topic, now) = (request.text("topic")?, connection.broker.host.uptime());
-    let mut hosts = connection.visitors().hosts_of(topic, now);
-    if topic != names::AUTO_CREATE_TEMPLATE || !connection.visitors().forbid_auto_creation(now) {
-        hosts.extend(connection.broker.route(topic).map(|settings| (this_broker(connection), settings)));
-    }
+    let topic = request.text("topic")?;
+    let hosts = hosts(connection, topic);
     if hosts.is_empty() {
         // Applications search their logs for RocketMQ's wording.
         let remark = format!("No topic route info in name server for the topic: {topic:.255}");
@@ -48,6 +45,16 @@ pub fn route(connection: &Connection, request: &Command<'_>) -> Handled {
     connection
         .succeed(request.head, if is_standard { route.to_string().into() } else { with_bare_ids(&route) });
     Ok(())
+}
+
+/// The brokers that have `topic`, as far as this name server knows.
+pub fn hosts(connection: &Connection, topic: &str) -> Vec<(Visitor, TopicSettings)> {
+    let now = connection.broker.host.uptime();
+    let mut hosts = connection.visitors().hosts_of(topic, now);
+    if topic != names::AUTO_CREATE_TEMPLATE || !connection.visitors().forbid_auto_creation(now) {
+        hosts.extend(connection.broker.route(topic).map(|settings| (this_broker(connection), settings)));
+    }
+    hosts
 }
 
 pub fn cluster(connection: &Connection, request: &Command<'_>) -> Handled {

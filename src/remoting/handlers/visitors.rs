@@ -58,7 +58,8 @@ fn table(request: &Command<'_>) -> Result<TopicTable, Fault> {
     let (body, bad) = (request.body(), |remark| Fault::new(response::BAD_PARAMETER, remark));
     if request.optional_number::<u32>("bodyCrc32")?.is_some_and(|sum| sum != 0 && sum != checksum(body)) {
         Err(bad("the body does not match its checksum"))
-    } else if request.is_true("compressed") {
+    } else if !body.starts_with(b"{") {
+        // Apache's brokers say that it is not compressed even when it is.
         TopicTable::from_compressed_registration(body)
             .ok_or_else(|| bad("the compressed body is damaged or too large"))
     } else {
