@@ -322,6 +322,7 @@ pub struct Cluster {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Replicas {
+    #[serde(default)]
     pub cluster: String,
     pub broker_addrs: HashMap<u64, String>,
 }
