@@ -88,8 +88,7 @@ fn a_topic_is_created_changed_and_deleted_everywhere() {
     assert_eq!(pair.run("topic delete T --yes"), "deleted on a, b");
     assert_eq!(pair.topics(), [Value::Null, Value::Null]);
     let route = Request::new(request::ROUTE).with("topic", "T");
-    let has_queues = |route: &Value| route["queueDatas"][0]["readQueueNums"].as_u64() > Some(0);
-    eventually(false, || has_queues(&pair.answers(&route)[0]));
+    assert_eq!(pair.answers(&route), [Value::Null, Value::Null]);
     pair.fails("topic update T --queues 1", "there is no topic T");
 }
 

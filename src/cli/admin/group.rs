@@ -129,10 +129,7 @@ impl Target {
                 .map(Some)
         };
         cluster.on_each(delete).await.report_as("deleted", &self.missing())?;
-        for name in &own_topics {
-            topic::delete_route(&mut cluster, &self.scope, name).await?;
-        }
-        Ok(())
+        topic::delete_routes(&mut cluster, &self.scope, &own_topics).await
     }
 
     pub(super) fn missing(&self) -> String {

@@ -10,8 +10,11 @@ use super::{Cluster, Consent, Remote};
 use crate::broker::{Permission, TopicSettings, names};
 use crate::remoting::codec::codes::{request, response};
 use crate::remoting::topic_table::TopicConfig;
+use crate::runtime::{Host, Machine};
 
 const DEFAULT_QUEUES: u32 = 8;
+const ROUTE_DELETIONS: usize = 4;
+const REGISTRATION_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -188,7 +191,7 @@ impl Target {
         consent.require(&question, "nothing was deleted")?;
         let outcome = cluster.on_each(async |broker| delete_from(broker, &self.topic).await).await;
         outcome.report_as("deleted", &self.missing())?;
-        delete_route(&mut cluster, &self.scope, &self.topic).await
+        delete_routes(&mut cluster, &self.scope, std::slice::from_ref(&self.topic)).await
     }
 
     async fn purge(&self, consent: Consent) -> anyhow::Result<()> {
@@ -219,11 +222,26 @@ pub(super) async fn delete_from(broker: &mut Remote, name: &str) -> anyhow::Resu
     broker.ask(request::DELETE_TOPIC, &[("topic", name)], &[]).await.map(|_| Some(()))
 }
 
-/// A name server can drop a topic only for a whole cluster.
-pub(super) async fn delete_route(cluster: &mut Cluster, scope: &Scope, topic: &str) -> anyhow::Result<()> {
-    if scope.broker.is_none() {
-        let fields = [("topic", topic), ("clusterName", &cluster.name)];
-        cluster.name_server.ask(request::DELETE_ROUTE, &fields, &[]).await?;
+/// A name server can drop a topic only for a whole cluster. A registration that was under way brings it back.
+pub(super) async fn delete_routes(
+    cluster: &mut Cluster,
+    scope: &Scope,
+    topics: &[String],
+) -> anyhow::Result<()> {
+    if scope.broker.is_some() {
+        return Ok(());
     }
+    let Cluster { name, name_server, brokers } = cluster;
+    for _ in 0..ROUTE_DELETIONS {
+        for topic in topics {
+            name_server.ask(request::DELETE_ROUTE, &[("topic", topic), ("clusterName", name)], &[]).await?;
+        }
+        Machine.sleep(REGISTRATION_TIME).await;
+        let routes = name_server.client().await?.routes(topics).await?;
+        if routes.iter().all(|route| brokers.iter().all(|broker| route.on(&broker.name).is_none())) {
+            return Ok(());
+        }
+    }
+    eprintln!("the name server still has a route; a client may have created the topic again");
     Ok(())
 }
