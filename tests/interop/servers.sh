@@ -1,5 +1,5 @@
-# shellcheck shell=bash disable=SC2154 # The variables are those of scripts/interop.
-# Starts and stops the brokers that scripts/interop tests. Each start_* sets name_server and grpc.
+# shellcheck shell=bash disable=SC2154 # The variables are those of the script that sources this.
+# Starts and stops the brokers that scripts/interop and scripts/migration test.
 
 # start NAME READY_PATTERN COMMAND...: runs a server until its output has a matching line.
 start() {
@@ -42,22 +42,48 @@ pintle_binary() {
     fi
 }
 
+# start_pintle FLAG...: sets name_server and grpc.
+# shellcheck disable=SC2120 # Not every script has flags to add.
 start_pintle() {
     local log=$run/$protocol-pintle.log
-    start pintle '^ready$' "$pintle" serve --data-dir "$run/$protocol-data" --memory 512MiB \
-        --name-server-port 0 --broker-port 0 --grpc-port 0
+    start pintle '^ready$' "$pintle" serve --data-dir "$run/$protocol-data/pintle" --memory 512MiB \
+        --name-server-port 0 --broker-port 0 --grpc-port 0 "$@"
     name_server=$(awk '/^name server / { print $3; exit }' "$log")
     grpc=$(awk '/^grpc / { print $2; exit }' "$log")
     [[ -n $name_server && -n $grpc ]] || die "pintle did not print its addresses; see $log"
 }
 
-start_apache() {
-    # Apache cannot pick its own ports. These are below the ephemeral range and clear of its defaults.
-    local port=$((20000 + RANDOM % 2000 * 4)) data=$run/$protocol-data part=broker settings=()
+# Apache cannot pick its own ports. This prints the first of four, below the ephemeral range and clear of its defaults.
+free_ports() {
+    local port=$((20000 + RANDOM % 2000 * 4))
     while [[ -n $(ss -Htan "sport >= :$port and sport <= :$((port + 3))") ]]; do
         port=$((port + 4))
     done
-    name_server=127.0.0.1:$port grpc=127.0.0.1:$((port + 2))
+    echo "$port"
+}
+
+# start_apache_name_server PORT: sets name_server.
+start_apache_name_server() {
+    name_server=127.0.0.1:$1
+    "$root/scripts/apache" classpath >/dev/null
+    JAVA_OPTS="-Xmx128m -XX:TieredStopAtLevel=1" start namesrv 'boot success' \
+        "$root/scripts/apache" namesrv "$run/$protocol-data/namesrv" listenPort="$1"
+}
+
+# start_apache_broker broker|proxy PORT SETTING...: it registers with name_server, and also listens two ports lower.
+start_apache_broker() {
+    # The first two settings keep a slow machine from being "busy".
+    JAVA_OPTS="-Xmx512m -XX:TieredStopAtLevel=1" start "$1" 'boot success' \
+        "$root/scripts/apache" "$1" "$run/$protocol-data/broker" listenPort="$2" namesrvAddr="$name_server" \
+        brokerFastFailureEnable=false osPageCacheBusyTimeOutMills=10000 mappedFileSizeCommitLog=$((128 << 20)) \
+        traceTopicEnable=true mappedFileSizeConsumeQueue=200000 "${@:3}"
+}
+
+# Sets name_server and grpc.
+start_apache() {
+    local port part=broker settings=()
+    port=$(free_ports)
+    grpc=127.0.0.1:$((port + 2))
     if [[ $protocol == grpc ]]; then
         # Only cluster mode serves lite topics. The short periods spare each orphaned transaction a minute's
         # wait, and the long one saves the fifth of a core that flushing the timer wheel takes.
@@ -65,12 +91,6 @@ start_apache() {
             transactionCheckInterval=5000 transactionOpBatchInterval=500
             transactionHeartbeatPeriodSecond=2 timerFlushIntervalMs=60000)
     fi
-    "$root/scripts/apache" classpath >/dev/null
-    JAVA_OPTS="-Xmx128m -XX:TieredStopAtLevel=1" start namesrv 'boot success' \
-        "$root/scripts/apache" namesrv "$data/namesrv" listenPort="$port"
-    # The broker also listens two ports lower. The first two settings keep a slow machine from being "busy".
-    JAVA_OPTS="-Xmx512m -XX:TieredStopAtLevel=1" start "$part" 'boot success' \
-        "$root/scripts/apache" "$part" "$data/broker" listenPort=$((port + 3)) namesrvAddr="$name_server" \
-        brokerFastFailureEnable=false osPageCacheBusyTimeOutMills=10000 mappedFileSizeCommitLog=$((128 << 20)) \
-        traceTopicEnable=true mappedFileSizeConsumeQueue=200000 "${settings[@]}"
+    start_apache_name_server "$port"
+    start_apache_broker "$part" $((port + 3)) "${settings[@]}"
 }
