@@ -9,6 +9,7 @@ use super::codec::codes::response;
 use super::codec::{FrameWriter, Head};
 use super::fault::Fault;
 use super::handlers::Session;
+use super::lookout::Lookout;
 use super::relay::Relay;
 use crate::broker::{Broker, Link};
 use crate::edge::{Line, Output};
@@ -22,15 +23,16 @@ pub struct Connection {
     pub link: Link,
     pub session: Session,
     pub relay: Relay,
+    pub lookout: Rc<Lookout>,
     /// Apart from the line's bulk turns, so that a flood of failures holds up no pull.
     pub copies: Semaphore,
 }
 
 impl Connection {
-    pub fn new(line: Rc<Line>) -> Rc<Self> {
+    pub fn new(line: Rc<Line>, lookout: Rc<Lookout>) -> Rc<Self> {
         let (broker, session) = (line.broker.clone(), Session::default());
         let (link, relay) = (broker.new_link(line.is_forwarded), Relay::default());
-        Rc::new(Self { link, broker, line, session, relay, copies: Semaphore::new(MAX_COPIES) })
+        Rc::new(Self { link, broker, line, session, relay, lookout, copies: Semaphore::new(MAX_COPIES) })
     }
 
     /// Serves the client until it leaves.

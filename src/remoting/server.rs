@@ -7,6 +7,8 @@ use std::rc::Rc;
 use super::codec::codes::response;
 use super::codec::{Command, FrameWriter, Framer};
 use super::connection::Connection;
+use super::lookout::Lookout;
+use super::registrar::NameServers;
 use crate::edge::{Line, Protocol};
 use crate::runtime::LocalFuture;
 
@@ -15,17 +17,21 @@ const READ_BUFFER: usize = 256 << 10;
 pub struct Server {
     /// All connections of a core share it.
     read_buffer: RefCell<Box<[u8]>>,
+    lookout: Rc<Lookout>,
 }
 
-impl Default for Server {
-    fn default() -> Self {
-        Self { read_buffer: RefCell::new(vec![0; READ_BUFFER].into()) }
+impl Server {
+    pub fn new(joined: NameServers) -> Self {
+        Self {
+            read_buffer: RefCell::new(vec![0; READ_BUFFER].into()),
+            lookout: Rc::new(Lookout::new(joined)),
+        }
     }
 }
 
 impl Protocol for Server {
     fn serve(&self, line: Rc<Line>) -> LocalFuture<'_, ()> {
-        Box::pin(Connection::new(line).serve(&self.read_buffer))
+        Box::pin(Connection::new(line, self.lookout.clone()).serve(&self.read_buffer))
     }
 
     fn turn_away<'a>(&'a self, line: Rc<Line>, remark: &'a str) -> LocalFuture<'a, ()> {

@@ -28,8 +28,7 @@ use crate::{grpc, remoting};
 pub struct Front {
     pub banner: String,
     pub backups: Option<control::Backups>,
-    pub name_servers: NameServers,
-    /// The address that they are given.
+    /// The address that other name servers are given.
     pub registered: SocketAddr,
     pub stop_wanted: oneshot::Receiver<oneshot::Sender<()>>,
 }
@@ -52,6 +51,7 @@ pub struct Core {
     pub ports: [Vec<Port>; 2],
     pub tls: TlsAcceptor,
     pub visitors: Arc<Mutex<Visitors>>,
+    pub name_servers: NameServers,
     pub membership: Option<Membership>,
     pub front: Option<Front>,
 }
@@ -88,7 +88,7 @@ impl Core {
         let door = self.reception.start(
             &cluster,
             vec![
-                (Box::<remoting::Server>::default(), remoting_ports),
+                (Box::new(remoting::Server::new(self.name_servers.clone())), remoting_ports),
                 (Box::new(grpc::Server::new(self.tls)), grpc_ports),
             ],
         );
@@ -96,7 +96,7 @@ impl Core {
             broker.spawn(welcome_forever(node, door.clone(), arrivals));
         }
         if let Some(front) = self.front {
-            front.run(&cluster, &door, controller).await?;
+            front.run(&cluster, &door, &self.name_servers, controller).await?;
         }
         std::future::pending().await
     }
@@ -119,7 +119,13 @@ async fn welcome_forever(node: Rc<Node>, door: Door, mut arrivals: mpsc::Receive
 }
 
 impl Front {
-    async fn run(self, cluster: &Cluster, door: &Door, controller: Option<Controller>) -> anyhow::Result<()> {
+    async fn run(
+        self,
+        cluster: &Cluster,
+        door: &Door,
+        name_servers: &NameServers,
+        controller: Option<Controller>,
+    ) -> anyhow::Result<()> {
         let broker = &cluster.broker;
         self.backups.into_iter().for_each(|backups| broker.spawn(backups.serve(broker.clone())));
         // A broker whose output nobody reads should still serve.
@@ -128,9 +134,8 @@ impl Front {
             loop {
                 broker.until_in_office_is(true).await;
                 let epoch = cluster.node.as_ref().map_or(0, |node| node.epoch());
-                let register = async {
-                    match self.name_servers.register_forever(broker, self.registered, epoch).await {}
-                };
+                let register =
+                    async { match name_servers.register_forever(broker, self.registered, epoch).await {} };
                 broker.until_in_office_is(false).or(register).await;
             }
         };

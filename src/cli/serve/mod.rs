@@ -110,9 +110,9 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     });
     let mut memberships = memberships.transpose()?.into_iter().flatten();
     let (stop, stop_wanted) = oneshot::channel();
-    let (name_servers, visitors) = (settings.name_servers, Arc::<Mutex<Visitors>>::default());
+    let visitors = Arc::<Mutex<Visitors>>::default();
     let registered = SocketAddr::new(advertised.ip.unwrap_or(settings.bind), advertised.port);
-    let mut front = Some(Front { banner, backups, name_servers, registered, stop_wanted });
+    let mut front = Some(Front { banner, backups, registered, stop_wanted });
     let mut ports = [vec![name_server, broker], vec![grpc]];
     let mut threads = Vec::new();
     for ((&cpu, address), reception) in cpus
@@ -130,6 +130,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
             ports: std::mem::take(&mut ports),
             tls: tls.clone(),
             visitors: visitors.clone(),
+            name_servers: settings.name_servers.clone(),
             membership: memberships.next(),
             front: front.take(),
         };

@@ -1,4 +1,4 @@
-//! Heartbeats, member lists, assignments and queue locks.
+//! Heartbeats, member lists and queue locks.
 
 use std::rc::Rc;
 
@@ -7,8 +7,7 @@ use serde_json::json;
 
 use super::Handled;
 use super::bodies::{Loose, MessageQueue};
-use crate::broker::{Assignment, Broker, Language, Member, Refusal, StartFrom, Strategy, Subscription};
-use crate::cluster::Share;
+use crate::broker::{Broker, Language, Member, Refusal, StartFrom, Subscription};
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::{request, response};
 use crate::remoting::connection::Connection;
@@ -125,42 +124,6 @@ pub async fn members(connection: &Rc<Connection>, request: &Command<'_>) -> Hand
         return Err(Fault::new(response::SYSTEM_ERROR, format!("no member of group {group:.255} is online")));
     }
     connection.succeed(request.head, json!({"consumerIdList": peers}).to_string().into());
-    Ok(())
-}
-
-pub async fn assignment(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Body {
-        topic: String,
-        consumer_group: String,
-        client_id: String,
-        strategy_name: Option<String>,
-    }
-    let Body { topic, consumer_group, client_id, strategy_name } = serde_json::from_slice(request.body())?;
-    let strategy =
-        if strategy_name.as_deref() == Some("AVG_BY_CIRCLE") { Strategy::Dealt } else { Strategy::Runs };
-    let _turn = connection.line.bulk_turn().await?;
-    let mut route = connection.line.cluster.route(&topic, connection.line.broker_address).await?;
-    route.retain(|share| share.settings.read_queues > 0);
-    let total = route.iter().map(|share| share.settings.read_queues).sum();
-    let place = |mut number: u32| {
-        let is_here = |share: &&Share| {
-            number.checked_sub(share.settings.read_queues).map(|rest| number = rest).is_none()
-        };
-        Some((route.iter().find(is_here)?, number.into()))
-    };
-    let (mode, queues): (_, Vec<_>) =
-        match connection.broker.assignment(&consumer_group, (&topic, total), &client_id, strategy) {
-            Assignment::PopAll => ("POP", route.iter().map(|share| (share, -1)).collect()),
-            Assignment::Pull(queues) => ("PULL", queues.into_iter().filter_map(place).collect()),
-        };
-    let assign = |(share, queue_id): (&Share, i64)| {
-        let queue = MessageQueue { broker_name: share.broker.name.clone(), queue_id, topic: topic.clone() };
-        json!({"messageQueue": queue, "mode": mode})
-    };
-    let assignments: Vec<_> = queues.into_iter().map(assign).collect();
-    connection.succeed(request.head, json!({"messageQueueAssignments": assignments}).to_string().into());
     Ok(())
 }
 
