@@ -8,6 +8,7 @@ pub mod bench;
 pub mod broker;
 pub mod cli;
 pub mod cluster;
+pub mod console;
 pub mod edge;
 pub mod grpc;
 pub mod remoting;

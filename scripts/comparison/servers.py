@@ -171,6 +171,7 @@ class Rig:
         with scratch() as data:
             command = [self.binary, "serve", "--data-dir", data, "--cpus", self.broker_cpu, "--flush", "sync"]
             command += ["--name-server-port", names, "--broker-port", broker, "--grpc-port", grpc]
+            command += ["--http-port", "0"]
             command += ["--memory", memory, *flags]
             with Server(command, self.broker_cpu, "\nready\n", names, broker, data, {}, grpc) as server:
                 yield server

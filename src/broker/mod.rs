@@ -12,6 +12,7 @@ mod ledger;
 mod lite;
 mod locks;
 mod members;
+mod meters;
 mod office;
 mod offsets;
 mod pop;
@@ -27,6 +28,7 @@ mod routing;
 mod scan;
 mod send;
 mod shard;
+mod survey;
 mod timers;
 mod transactions;
 mod unique_key;
@@ -49,8 +51,10 @@ use futures_util::future::join_all;
 pub use kind::{DUE, MessageType, PRODUCER_GROUP};
 pub use lite::{LITE_TOPIC, LiteEdit, LiteStart, LiteSubscription};
 pub use members::{
-    Assignment, Client, GroupReport, Link, Member, StartFrom, Strategy, Subscription, check_client_id,
+    Assignment, Client, GroupReport, Inquiry, Introduction, Link, Member, StartFrom, Strategy, Subscription,
+    check_client_id,
 };
+pub use meters::{Flow, Meter, Readings, Traffic, Window};
 pub use office::Engagement;
 pub use offsets::Target;
 pub use pop::{Extension, Pop, Popped, Receipts};
@@ -63,7 +67,12 @@ pub use retry::{Failure, original_topic};
 pub use routing::{Mail, core_of};
 pub use send::{Acknowledge, REGION, Receipt};
 use shard::{Limits, Shard};
+pub use survey::{
+    Doubt, Fate, GroupSummary, Latencies, Overview, PendingTimer, PendingTimers, Progress, QueueState,
+    ReaderTally, Tallies, TopicProgress, TopicReport, TopicSummary,
+};
 pub use transactions::{Decision, OpenTransaction, Outcome};
+pub use unique_key::UniqueKeys;
 
 use crate::runtime::Host;
 use crate::runtime::mailbox::{Address, Outbox};
@@ -143,6 +152,7 @@ pub struct Broker {
     /// Groups below this are from before the start.
     first_new_group: Cell<GroupId>,
     members: members::Members,
+    meters: meters::Meters,
     filters: RefCell<filter::Compiled>,
     lobby: pop::Lobby,
     sends: send::Sends,
@@ -184,7 +194,7 @@ impl Broker {
         let (office, started_at) = Default::default();
         let (catalog, journal, unpublished, first_new_group, members, filters, lobby, deciding) =
             Default::default();
-        let dedup = dedup::Dedup::new(sixteenth, layout.homes.len());
+        let (dedup, meters) = (dedup::Dedup::new(sixteenth, layout.homes.len()), meters::Meters::new(&*host));
         let broker = Rc::new(Self {
             config,
             host,
@@ -198,6 +208,7 @@ impl Broker {
             unpublished,
             first_new_group,
             members,
+            meters,
             filters,
             lobby,
             sends,
@@ -212,6 +223,7 @@ impl Broker {
         }
         broker.start_mail(inbox);
         broker.spawn(broker.clone().admit_forever());
+        broker.spawn(broker.clone().file_counts_forever());
         broker.spawn(broker.clone().expire_silent_forever());
         if broker.outbox.core() == broker.core_of(catalog::SHARD) {
             if broker.config.is_replica {

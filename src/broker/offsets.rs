@@ -56,6 +56,10 @@ impl Start {
             is_young: subscribed_at <= topic.created_at + YOUNG_FOR,
         }
     }
+
+    pub fn may_pass_over(self, stored_at: Millis) -> bool {
+        !self.is_owed_in_full && !self.is_young && stored_at < self.subscribed_at
+    }
 }
 
 impl Broker {

@@ -1,5 +1,6 @@
 //! Messages that a consumer failed: retried after a while, buried as dead letters, and sent back again.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::catalog::{Group, delay_of_level, names};
@@ -7,7 +8,7 @@ use super::ledger::{Change, Seat};
 use super::pull::MAX_ROOM;
 use super::scan::Wants;
 use super::shard::Shard;
-use super::{Broker, Language, Refusal};
+use super::{Broker, Language, Meter, Refusal};
 use crate::store::message::{MAX_PROPERTIES, Message};
 use crate::store::properties::{self, Properties};
 use crate::store::{Position, QueueKey, offset_id};
@@ -18,6 +19,10 @@ const ORIGIN_ID: &str = "ORIGIN_MESSAGE_ID";
 pub const SET_ASIDE: (&str, &[u8]) = ("__SET_ASIDE", b"true");
 /// The broker's own place in a dead-letter queue, which is how far it has sent the letters back.
 const REDRIVE: u32 = u32::MAX;
+
+fn redrive_seat(group: &Group, letters: QueueKey) -> Seat {
+    Seat { group: group.id, queue: QueueKey { queue: REDRIVE, ..letters } }
+}
 
 /// The topic that a retried message was sent to.
 pub fn original_topic<'a>(message: &Message<'a>) -> &'a str {
@@ -90,6 +95,9 @@ impl Broker {
         let record = self.message_at(position).await?;
         let (group, message) =
             (self.ensure_group(group).await?, Message::decode(&mut &record[..]).expect("it was checked"));
+        if let Ok(topic) = self.topic(original_topic(&message)) {
+            self.meters.count(Meter::SentBack(topic.id, group.id), 1, record.len());
+        }
         let is_dead = message.reconsumed >= failure.retry_limit.unwrap_or(group.settings.retry_limit);
         self.retry_or_bury(
             &group,
@@ -170,6 +178,18 @@ impl Broker {
         Ok(())
     }
 
+    /// The offsets of those that have not been sent back.
+    pub(super) async fn dead_letters(self: &Rc<Self>, group: &Group) -> Range<u64> {
+        let place_of = |topic| self.topic(topic).map(|topic| topic.first_queue());
+        let Ok(letters) = place_of(names::dead_letter_topic(&group.name)) else { return 0..0 };
+        let (seat, mut sent_back) = (redrive_seat(group, letters.key), None);
+        if let Ok(retries) = place_of(names::retry_topic(&group.name)) {
+            sent_back = self.on_shard(retries.shard, async move |_, shard| shard.stored_offset(seat)).await;
+        }
+        let held = self.on_shard(letters.shard, async move |_, shard| shard.store.bounds(letters.key)).await;
+        sent_back.unwrap_or(0).clamp(held.start, held.end)..held.end
+    }
+
     /// Gives a group its dead letters again, each once and with its retries afresh. Returns how many.
     pub async fn redrive(self: &Rc<Self>, group: &str) -> Result<u64, Refusal> {
         let group = self.group(group)?;
@@ -180,10 +200,7 @@ impl Broker {
         let (retries, everything) =
             (self.retry_topic(&group.name).await?, Wants::alone(self.filter(Language::Tags, "*")?));
         // The progress is kept beside the retries, so that each step is atomic.
-        let (place, progress) = (
-            retries.first_queue(),
-            Seat { group: group.id, queue: QueueKey { queue: REDRIVE, ..letters.key } },
-        );
+        let (place, progress) = (retries.first_queue(), redrive_seat(&group, letters.key));
         let end =
             self.on_shard(letters.shard, async move |_, shard| shard.store.bounds(letters.key).end).await;
         let mut count = 0;

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::catalog::Place;
 use super::dedup::{self, Guard};
 use super::kind::{self, Handling};
+use super::meters::Stopwatch;
 use super::routing::{Letter, Mail};
 use super::unique_key::UniqueKeys;
 use super::{Broker, Permission, Reason, Refusal, Topic};
@@ -61,6 +62,7 @@ struct InFlight {
     unique_key: UniqueKey,
     recall: Option<(TopicId, Millis)>,
     guard: Guard,
+    stopwatch: Option<Stopwatch>,
 }
 
 /// The sends that this core has taken and not yet answered.
@@ -125,7 +127,9 @@ impl Broker {
         }
 
         let recall = if let Handling::Timed(due) = handling { Some((topic.id, due)) } else { None };
-        let in_flight = InFlight { sender, tag, queue, size, unique_key, recall, guard: Guard::default() };
+        let stopwatch = self.meters.time_send(self.sends.in_flight.borrow().len(), &*self.host);
+        let in_flight =
+            InFlight { sender, tag, queue, size, unique_key, recall, guard: Guard::default(), stopwatch };
         let slot = self.sends.in_flight.borrow_mut().insert(in_flight);
         self.admission.take(slot as u32, size, &*self.host);
         let order =
@@ -240,10 +244,11 @@ impl Broker {
         if ticket.core as usize != self.outbox.core() {
             return self.outbox.post(ticket.core as usize, Mail(Letter::Acknowledge(ticket, outcome)));
         }
-        let InFlight { sender, tag, mut queue, size, unique_key, mut recall, guard } =
+        let InFlight { sender, tag, mut queue, size, unique_key, mut recall, guard, stopwatch } =
             self.sends.in_flight.borrow_mut().remove(ticket.slot as usize);
         self.admission.give_back(ticket.slot, size, &*self.host);
         self.release_guard(&guard, outcome.is_ok());
+        stopwatch.into_iter().for_each(|stopwatch| self.meters.stop(stopwatch, &*self.host));
         match outcome {
             Ok(Appended { mut first_offset, mut positions, .. }) => {
                 if let Some(first) = guard.first_earlier() {

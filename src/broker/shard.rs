@@ -11,8 +11,10 @@ use super::catalog::GroupId;
 use super::kind::Handling;
 use super::ledger::{Ledger, Seat};
 use super::send::{Order, Ticket};
-use super::{Broker, Reason, Refusal, lite, locks, offsets, pop, pull, retention, timers, transactions};
-use crate::runtime::{Bell, Host};
+use super::{
+    Broker, Meter, Reason, Refusal, lite, locks, offsets, pop, pull, retention, timers, transactions,
+};
+use crate::runtime::{BLOCK, Bell, Host};
 use crate::store::message::Message;
 use crate::store::{Appended, ShardId, Store, TopicId};
 
@@ -123,7 +125,8 @@ impl Shard {
         Order { place, handling, ticket }: Order,
         messages: &[Message<'_>],
     ) {
-        let appended = self.require_space(handling.stored_size(messages)).and_then(|()| match handling {
+        let size = handling.stored_size(messages);
+        let appended = self.require_space(size).and_then(|()| match handling {
             Handling::Delayed(due) | Handling::Timed(due) => Ok(self.schedule(place.key, due, &messages[0])),
             Handling::Half(check_at) => self.begin(place.key, &messages[0], check_at),
             Handling::Lite => self.append_lite(place.key, messages),
@@ -133,6 +136,7 @@ impl Shard {
             Ok(appended) => {
                 self.unacknowledged.borrow_mut().push_back((ticket, appended));
                 self.appended.ring();
+                broker.meters.count(Meter::Received(place.key.topic), messages.len(), size);
             }
             Err(refusal) => broker.acknowledge(ticket, Err(refusal)),
         }
@@ -146,13 +150,21 @@ impl Shard {
             self.is_full.set(false);
             return Ok(());
         }
-        let reserve = ByteSize(self.store.settings().reserve);
-        let remark =
-            format!("the disk is full but for its reserve of {reserve}; sends resume when space is freed");
+        let remark = self.disk_is_full();
         if !self.is_full.replace(true) {
             tracing::warn!("shard {}: {remark}", self.id);
         }
         Err(Reason::Unavailable.because(remark))
+    }
+
+    fn disk_is_full(&self) -> String {
+        let reserve = ByteSize(self.store.settings().reserve);
+        format!("the disk is full but for its reserve of {reserve}; sends resume when space is freed")
+    }
+
+    pub fn reason_to_refuse(&self) -> Option<String> {
+        let is_full = || self.store.spare_space() < BLOCK as u64;
+        self.refuses_sends.get().map(str::to_owned).or_else(|| is_full().then(|| self.disk_is_full()))
     }
 
     pub async fn acknowledge_forever(self: Rc<Self>, broker: Rc<Broker>) {

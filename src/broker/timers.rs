@@ -3,6 +3,7 @@
 //! A recall is a timer too, due a millisecond before its target. So it takes memory only for that
 //! millisecond, and never has to find the target.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -23,6 +24,9 @@ use crate::store::{self, Appended, Entry, Position, QueueKey, SegmentId, TopicId
 const TIMERS_AT_ONCE: usize = 256;
 /// The first timer goes whatever its size.
 const BYTES_AT_ONCE: usize = 1 << 20;
+/// How far a look at a shard's pending timers goes.
+const TIMERS_LOOKED_AT: usize = 10_000;
+const BYTES_LOOKED_AT: usize = 32 << 20;
 /// The wall clock may step, so no sleep is longer than this.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
 /// The queue of a timer that is a recall, whose body is its target's unique key.
@@ -150,6 +154,35 @@ impl Shard {
     pub(super) fn schedule(&self, queue: QueueKey, due: Millis, message: &Message<'_>) -> Appended {
         self.timers.scheduled.ring();
         self.store.schedule(queue, due.max(self.host.now()), message)
+    }
+
+    /// Shows `visit` the timers that will fire soonest, in order. Returns the time up to which that was all of them.
+    pub(super) async fn look_ahead(
+        &self,
+        mut visit: impl FnMut(Millis, TopicId, &Message<'_>),
+    ) -> store::Result<Millis> {
+        let mut timers = self.store.soonest_timers(TIMERS_LOOKED_AT + 1).await?;
+        let sizes = timers.iter().take(TIMERS_LOOKED_AT).map(|timer| timer.size as usize);
+        let seen_until =
+            timers.split_off(count_within(sizes, BYTES_LOOKED_AT)).first().map_or(Millis::MAX, |it| it.time);
+        let (mut rest, mut recalls) = (&timers[..], BTreeSet::new());
+        while !rest.is_empty() {
+            let mut some = rest[..rest.len().min(TIMERS_AT_ONCE)].to_vec();
+            let (topics, records) = store::unless_expired(self.load_timers(&mut some).await)?;
+            for ((timer, topic), message) in some.iter().zip(topics).zip(Message::decode_all(&records)) {
+                let recall = |due, key: &[u8]| Recall { due, topic, unique_key: key.into() };
+                if message.queue == RECALLS {
+                    recalls.insert(recall(timer.time + 1, message.body));
+                } else if !recalls.contains(&recall(timer.time, message.unique_key()))
+                    && !self.is_recalled(timer.time, topic, &message)
+                {
+                    visit(timer.time, topic, &message);
+                }
+            }
+            rest = &rest[some.len()..];
+            self.host.pause().await;
+        }
+        Ok(seen_until)
     }
 
     fn is_recalled(&self, due: Millis, topic: TopicId, message: &Message<'_>) -> bool {

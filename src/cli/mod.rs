@@ -40,11 +40,31 @@ enum Command {
     /// Check, print, repair or back up what a broker has stored
     #[command(subcommand)]
     Store(store::StoreCommand),
+    /// Show each broker's rates, latencies and disk, and what needs attention
+    ///
+    /// Exits with 4 if there is an alert.
+    Status(admin::Scope),
+    /// Send one message
+    #[command(
+        after_help = "Examples:\n  pintle send orders hello\n  pintle send orders --tag paid --key order-17 --property region=eu < order.json"
+    )]
+    Send(admin::send::Command),
+    /// Print a topic's newest messages, without moving any group
+    #[command(after_help = "Examples:\n  pintle tail orders --count 3\n  pintle tail orders --follow --json")]
+    Tail(admin::tail::Command),
+    /// Find a message, and see what has become of it in each group
+    #[command(after_help = "Example:\n  pintle message orders order-17")]
+    Message(admin::message::Command),
+    /// List the scheduled messages and retries that are due soonest
+    Timers(admin::timers::Command),
     /// Deal with topics
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  pintle topic create orders --queues 16 --dedup-window 10m\n  pintle topic show orders"
+    )]
     Topic(admin::topic::Command),
     /// Deal with consumer groups
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Examples:\n  pintle group list\n  pintle group lag billing")]
     Group(admin::group::Command),
     /// Deal with messages that a group has given up on
     #[command(subcommand)]
@@ -65,6 +85,11 @@ pub fn run() -> ExitCode {
     let own = Targets::new().with_target("pintle", Level::INFO).with_target("glommio", Level::INFO);
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).finish().with(own).init();
     let outcome = parse().and_then(|command| match command {
+        Command::Status(scope) => administer(scope, admin::status::run),
+        Command::Send(command) => administer(command, admin::send::run),
+        Command::Tail(command) => administer(command, admin::tail::run),
+        Command::Message(command) => administer(command, admin::message::run),
+        Command::Timers(command) => administer(command, admin::timers::run),
         Command::Topic(command) => administer(command, admin::topic::run),
         Command::Group(command) => administer(command, admin::group::run),
         Command::DeadLetters(command) => administer(command, admin::dead_letters::run),
@@ -85,7 +110,7 @@ fn administer<C: Send + 'static>(
     command: C,
     run: impl AsyncFnOnce(C) -> anyhow::Result<()> + Send + 'static,
 ) -> anyhow::Result<ExitCode> {
-    admin::on_a_core(async move || run(command).await).map(|()| ExitCode::SUCCESS)
+    admin::exit_code(admin::on_a_core(async move || run(command).await))
 }
 
 fn parse() -> anyhow::Result<Command> {

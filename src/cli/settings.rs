@@ -34,6 +34,10 @@ pub struct Settings {
     #[arg(long, value_name = "PORT", default_value_t = 8081)]
     pub grpc_port: u16,
 
+    /// The port for metrics and health checks; 0 picks a free one [default: 8080, or none if that is taken]
+    #[arg(long, value_name = "PORT")]
+    pub http_port: Option<u16>,
+
     /// A PEM certificate chain for TLS on the gRPC port [default: a self-signed one, made at each start]
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     pub tls_certificate: Option<PathBuf>,

@@ -6,8 +6,10 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use serde::{Deserialize, Serialize};
 
-use super::charter::{Charter, Kind, Motion, NodeId};
+use super::Cluster;
+use super::charter::{Charter, Kind, Member, Motion, NodeId};
 use super::node::Node;
+use crate::broker::Overview;
 use crate::runtime::mailbox::on_core;
 
 /// Clients ask for routes every 30 s.
@@ -50,6 +52,31 @@ pub enum Operation {
     Remove,
     /// Whatever the node lacks is lost.
     Promote,
+}
+
+impl Cluster {
+    /// With the alerts of its broker's replicas.
+    pub async fn overview(&self) -> Overview {
+        let mut overview = self.broker.overview().await;
+        overview
+            .alerts
+            .extend(self.node.iter().flat_map(|node| node.status_of(&node.charter(), node.name()).alerts));
+        overview
+    }
+
+    /// Whether clients are served here, and the node counts as the copy that it is meant to be.
+    pub fn readiness(&self) -> Result<(), &'static str> {
+        let Some(node) = &self.node else { return Ok(()) };
+        let (charter, is_replica) = (node.charter(), |member: &Member| member.kind == Kind::Replica);
+        let is_in_sync = node.team().is_some_and(|team| team.in_sync.contains(&node.id));
+        if node.status_of(&charter, node.name()).master.is_none() {
+            Err("no master is heard")
+        } else if !is_in_sync && charter.nodes.get(&node.id).is_none_or(is_replica) {
+            Err("this replica is not in sync")
+        } else {
+            Ok(())
+        }
+    }
 }
 
 impl Node {

@@ -2,6 +2,7 @@
 
 mod line;
 mod output;
+mod pipe;
 mod rations;
 pub mod recall;
 mod reception;
@@ -10,5 +11,6 @@ pub mod tls;
 
 pub use line::{Hold, Line};
 pub use output::Output;
+pub use pipe::{Pipe, ReadBuffer};
 pub use rations::{RETRY, Rations};
 pub use reception::{Advertised, Door, MAX_TURNED_AWAY, Protocol, Reception};

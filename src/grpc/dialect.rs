@@ -37,6 +37,18 @@ impl Dialect {
         }
     }
 
+    /// As RocketMQ's tools name it.
+    pub fn language(self) -> &'static str {
+        match self {
+            Self::Java(..) => "JAVA",
+            Self::Go => "GO",
+            Self::Python => "PYTHON",
+            Self::Node => "NODE_JS",
+            Self::Rust => "RUST",
+            Self::Other => "OTHER",
+        }
+    }
+
     /// Rust panics on a code that is newer than it is.
     pub fn known_code(self, code: i32) -> i32 {
         match code {

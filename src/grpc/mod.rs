@@ -7,7 +7,6 @@ mod dialect;
 mod fault;
 pub mod framing;
 pub mod messages;
-mod pipe;
 mod placement;
 mod relay;
 mod reply;

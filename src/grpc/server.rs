@@ -1,6 +1,5 @@
 //! One core's end of gRPC: HTTP/2, with or without TLS as the client's first byte says.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,10 +11,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 
 use super::connection::{Connection, MAX_CALLS};
-use super::pipe::{Pipe, ReadBuffer};
 use super::reply::Parcel;
 use crate::broker::{Reason, Refusal};
-use crate::edge::{Line, Protocol};
+use crate::edge::{Line, Pipe, Protocol, ReadBuffer};
 use crate::runtime::{Host, LocalFuture};
 
 /// With more, the calls of one read no longer fit in the processor's cache.
@@ -53,7 +51,7 @@ impl Protocol for Server {
 
 impl Server {
     pub fn new(tls: TlsAcceptor) -> Self {
-        Self { tls, read_buffer: Rc::new(RefCell::new(vec![0; READ_BUFFER].into())) }
+        Self { tls, read_buffer: Pipe::read_buffer(READ_BUFFER) }
     }
 
     async fn run(&self, line: Rc<Line>, refusal: Option<Refusal>) {

@@ -21,11 +21,13 @@ use super::framing::framed;
 use super::messages::{RecoverTransaction, Status, TelemetryCommand, UnsubscribeLite};
 use super::reply::Reply;
 use super::service::delivery;
-use crate::broker::{Client, Filter, Link, Member, Reason, Refusal, StartFrom, Subscription};
+use crate::broker::{Client, Filter, Introduction, Link, Member, Reason, Refusal, StartFrom, Subscription};
 use crate::store::message::Message;
 
 /// A stock client is in one group.
 const MAX_GROUPS: usize = 16;
+/// These clients are numbered apart from RocketMQ, whose 5.0.0 was the first release to serve them.
+const REPORTED_VERSION: i32 = 413;
 
 pub struct Session {
     connection: Rc<Connection>,
@@ -87,6 +89,7 @@ impl Session {
             client_id: self.id.clone(),
             is_broadcast: false,
             only_pops: true,
+            is_pushed: true,
             start_from: StartFrom::Last,
             subscriptions: BTreeMap::new(),
         });
@@ -156,6 +159,11 @@ pub fn subscription(filter: Arc<Filter>) -> Subscription {
 }
 
 impl Client for Session {
+    fn introduce(&self) -> Introduction {
+        let (client_id, address) = (self.id.clone(), self.connection.line.stream.peer());
+        Introduction { client_id, address, language: self.dialect.language(), version: REPORTED_VERSION }
+    }
+
     fn lite_topic_lost(&self, name: &str) {
         let unsubscribe_lite = Some(UnsubscribeLite { lite_topic: name.into() });
         self.tell(TelemetryCommand { unsubscribe_lite, ..TelemetryCommand::default() });

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -257,6 +258,18 @@ impl Client {
         successful(&reply).map(drop).map_err(|problem| self.error(problem))
     }
 
+    /// Asks a broker for the offsets that each of a topic's first `queues` holds.
+    pub async fn bounds(&mut self, topic: &str, queues: u32) -> Result<Vec<Range<u64>>, Error> {
+        let write = |frame: FrameWriter<'_>, queue: u32| {
+            frame.field("topic", topic).number("queueId", queue).finish(&[])
+        };
+        // A queue that has never had a message may be said to start at -1.
+        let read = |reply: &Command<'_>| Ok(successful(reply)?.number::<i64>("offset")?.max(0) as u64);
+        let starts = self.call_each(request::MIN_OFFSET, 0..queues, write, read).await?;
+        let ends = self.call_each(request::MAX_OFFSET, 0..queues, write, read).await?;
+        Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
+    }
+
     /// Asks a broker for the offset that the next message of each topic and queue will get.
     pub async fn max_offsets(
         &mut self,
@@ -304,7 +317,7 @@ impl Route {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BrokerQueues {
     pub broker_name: String,

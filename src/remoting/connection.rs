@@ -6,7 +6,7 @@ use std::rc::Rc;
 use async_lock::Semaphore;
 
 use super::codec::codes::response;
-use super::codec::{FrameWriter, Head};
+use super::codec::{FrameWriter, Head, MAX_FRAME};
 use super::fault::Fault;
 use super::handlers::Session;
 use super::lookout::Lookout;
@@ -16,6 +16,7 @@ use crate::edge::{Line, Output};
 
 /// Requests that may each be copying a whole message at once.
 const MAX_COPIES: usize = 32;
+const ROOM_FOR_HEADER: usize = 256;
 
 pub struct Connection {
     pub broker: Rc<Broker>,
@@ -69,6 +70,21 @@ impl Connection {
 
     pub fn succeed(&self, request: Head, body: Vec<u8>) {
         self.reply(request, response::SUCCESS, body, |fields| fields);
+    }
+
+    /// For a reply that grows with the number of topics, queues or clients.
+    pub fn succeed_if_it_fits(&self, request: Head, body: Vec<u8>) -> Result<(), Fault> {
+        if body.len() > MAX_FRAME - ROOM_FOR_HEADER {
+            let remark =
+                format!("the answer takes {} bytes, and a frame has room for {MAX_FRAME}", body.len());
+            return Err(Fault::new(response::SYSTEM_ERROR, remark));
+        }
+        self.succeed(request, body);
+        Ok(())
+    }
+
+    pub fn succeed_with_json(&self, request: Head, body: &impl serde::Serialize) -> Result<(), Fault> {
+        self.succeed_if_it_fits(request, serde_json::to_vec(body)?)
     }
 
     pub fn succeed_with(&self, request: Head, name: &'static str, number: impl itoa::Integer) {

@@ -10,8 +10,10 @@ pub mod memory;
 pub mod net;
 pub mod preflight;
 pub mod process;
+mod timings;
 
 pub use bell::Bell;
 pub use direct::DirectDisk;
 pub use disk::{Access, BLOCK, Disk, DmaBuffer, File, ReadBuffer, Space, heap_buffer};
 pub use host::{Host, LocalFuture, Machine, Millis};
+pub use timings::{Percentiles, Timings};

@@ -56,6 +56,12 @@ pub fn body_crc(body: &[u8]) -> u32 {
     crc32fast::hash(body) & 0x7FFF_FFFF
 }
 
+/// Of whole messages that are laid end to end.
+pub fn count_records(mut records: &[u8]) -> usize {
+    let skip = || records.split_off(..u32::from_be_bytes(*records.first_chunk()?).max(1) as usize);
+    std::iter::from_fn(skip).count()
+}
+
 impl Default for Message<'_> {
     fn default() -> Self {
         let nowhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));

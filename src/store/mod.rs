@@ -60,7 +60,7 @@ use smallvec::SmallVec;
 pub use state::Ledger;
 use state::State;
 
-use crate::runtime::{BLOCK, Bell, Host, LocalFuture, Millis};
+use crate::runtime::{BLOCK, Bell, Host, LocalFuture, Millis, Timings};
 
 const SEGMENTS_IN_ROOM: u64 = 40;
 const MIN_CAPACITY: usize = 32 << 10;
@@ -208,6 +208,11 @@ impl<L: Ledger> Store<L> {
 
     pub fn ledger(&self) -> Ref<'_, L> {
         self.state.ledger.borrow()
+    }
+
+    /// How long the disk has taken to make commits durable.
+    pub fn flush_times(&self) -> Ref<'_, Timings> {
+        self.log.flush_times.borrow()
     }
 
     pub fn settings(&self) -> &Settings {

@@ -73,6 +73,10 @@ impl Timers {
         self.0 = self.0.split_off(&first_kept);
     }
 
+    pub fn pending(&self) -> usize {
+        self.waiting().map(|(_, it)| it.timers.saturating_sub(it.fired)).sum()
+    }
+
     pub fn pending_bytes(&self) -> u64 {
         self.waiting().map(|(_, it)| (it.bytes / it.timers * it.timers.saturating_sub(it.fired)) as u64).sum()
     }
@@ -127,6 +131,24 @@ impl<L: Ledger> Store<L> {
         let progress = self.state.timers.borrow().0.get(&segment).copied().filter(Progress::is_waiting);
         let Some(Progress { fired, last_fired, .. }) = progress else { return Ok(Vec::new()) };
         self.state.index.timers(segment, fired, last_fired, limit).await
+    }
+
+    /// The first `limit` timers of all segments, for a look that ends none.
+    pub async fn soonest_timers(&self, limit: usize) -> Result<Vec<Entry>> {
+        let mut segments: Vec<_> =
+            self.state.timers.borrow().waiting().map(|(id, it)| (it.not_before, id)).collect();
+        segments.sort_unstable();
+        let mut soonest = Vec::<Entry>::new();
+        for (not_before, segment) in segments {
+            if soonest.get(limit - 1).is_some_and(|last| last.time < not_before) {
+                break;
+            }
+            soonest.extend(super::unless_expired(self.pending_timers(segment, limit).await)?);
+            soonest.sort_by_key(|timer| timer.time);
+            soonest.truncate(limit);
+            self.host.pause().await;
+        }
+        Ok(soonest)
     }
 
     /// In one atomic step, ends `timers` and schedules `messages`, which are in the order of their times.

@@ -6,8 +6,8 @@ pub mod client;
 pub mod grpc;
 
 use std::fmt::Debug;
-use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -32,6 +32,7 @@ pub fn serve(data_dir: &Path) -> Command {
     let mut command = pintle();
     command.arg("serve").env("PINTLE_DATA_DIR", data_dir);
     command.envs([("PINTLE_NAME_SERVER_PORT", "0"), ("PINTLE_BROKER_PORT", "0"), ("PINTLE_GRPC_PORT", "0")]);
+    command.env("PINTLE_HTTP_PORT", "0");
     // Enough for every core of a large machine; it is touched only as needed.
     command.env("PINTLE_MEMORY", "8GiB");
     command
@@ -44,6 +45,7 @@ pub struct Broker {
     pub name_server: SocketAddr,
     pub address: SocketAddr,
     pub grpc: SocketAddr,
+    pub http: SocketAddr,
 }
 
 impl Broker {
@@ -63,6 +65,7 @@ impl Broker {
             name_server: address("name server"),
             address: address("broker"),
             grpc: address("grpc"),
+            http: address("http"),
             banner,
             process,
         }
@@ -70,6 +73,14 @@ impl Broker {
 
     pub fn client(&self) -> Client {
         Client::connect(self.address)
+    }
+
+    /// The status and the body of the answer to a request with this first line and `Host`.
+    pub fn http(&self, request: &str, host: &str) -> (u16, String) {
+        let (mut socket, mut answer) = (TcpStream::connect(self.http).unwrap(), String::new());
+        socket.write_all(format!("{request} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes()).unwrap();
+        socket.read_to_string(&mut answer).unwrap();
+        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
     }
 
     /// Asks for a clean stop.

@@ -197,6 +197,7 @@ impl Rig {
         };
         let subscriptions = subscriptions.iter().chain(&[(RETRIES, "*")]).map(subscribe).collect();
         let mut member = Member {
+            is_pushed: true,
             client_id: id.into(),
             is_broadcast: false,
             only_pops: false,
@@ -344,6 +345,10 @@ pub fn bodies(got: &[Got]) -> Vec<&str> {
 pub struct Inbox(pub RefCell<Vec<String>>);
 
 impl Client for Inbox {
+    fn introduce(&self) -> pintle::broker::Introduction {
+        unreachable!("no simulation lists its clients")
+    }
+
     fn members_changed(&self, group: &str) {
         self.0.borrow_mut().push(format!("changed {group}"));
     }

@@ -47,7 +47,7 @@ pintle_binary() {
 start_pintle() {
     local log=$run/$protocol-pintle.log
     start pintle '^ready$' "$pintle" serve --data-dir "$run/$protocol-data/pintle" --memory 512MiB \
-        --name-server-port 0 --broker-port 0 --grpc-port 0 "$@"
+        --name-server-port 0 --broker-port 0 --grpc-port 0 --http-port 0 "$@"
     name_server=$(awk '/^name server / { print $3; exit }' "$log")
     grpc=$(awk '/^grpc / { print $2; exit }' "$log")
     [[ -n $name_server && -n $grpc ]] || die "pintle did not print its addresses; see $log"

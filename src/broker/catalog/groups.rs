@@ -17,6 +17,23 @@ impl Broker {
         })
     }
 
+    /// In the order of their names.
+    pub fn groups(&self) -> Vec<Arc<Group>> {
+        self.groups_where(|_| true)
+    }
+
+    /// Those that have subscribed to `topic`.
+    pub fn groups_of(&self, topic: &str) -> Vec<Arc<Group>> {
+        self.groups_where(|group| group.subscriptions.contains_key(topic))
+    }
+
+    fn groups_where(&self, is_wanted: impl Fn(&Group) -> bool) -> Vec<Arc<Group>> {
+        let mut groups: Vec<_> =
+            self.catalog.borrow().groups.values().filter(|it| is_wanted(it)).cloned().collect();
+        groups.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        groups
+    }
+
     /// Groups appear on first use.
     pub(in crate::broker) async fn ensure_group(self: &Rc<Self>, name: &str) -> Result<Arc<Group>, Refusal> {
         match self.group(name) {

@@ -71,6 +71,11 @@ impl Catalog {
         self.short_lived.iter().map(|id| &self.topics[id])
     }
 
+    /// How many topics and groups it has.
+    pub fn sizes(&self) -> (usize, usize) {
+        (self.topics.len(), self.groups.len())
+    }
+
     pub fn next_id(&self) -> u32 {
         self.next_id
     }
@@ -205,6 +210,7 @@ impl Broker {
         let (has_group, is_news) =
             (catalog.has_group(), |id| self.config.is_replica && id >= catalog.next_id);
         let keeps_topic = |topic: TopicId| is_news(topic.0) || catalog.topics.contains_key(&topic);
+        self.meters.retain(keeps_topic, &has_group);
         for shard in self.own_shards() {
             self.abandon_transactions(shard, |topic| !keeps_topic(topic));
             shard.retain(keeps_topic, |group| is_news(group.0) || has_group(group));

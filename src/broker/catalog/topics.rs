@@ -31,6 +31,13 @@ impl Broker {
         })
     }
 
+    /// In the order of their names.
+    pub fn topics(&self) -> Vec<Arc<Topic>> {
+        let mut topics: Vec<_> = self.catalog.borrow().topics().cloned().collect();
+        topics.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        topics
+    }
+
     /// What a route to `name` says.
     pub fn route(&self, name: &str) -> Option<TopicSettings> {
         if name == names::AUTO_CREATE_TEMPLATE && self.config.auto_create_topics {

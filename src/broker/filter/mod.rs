@@ -97,6 +97,11 @@ impl Filter {
         Ok(Rule::Tags(tags))
     }
 
+    /// None for a filter of another kind.
+    pub fn wanted_tags(&self) -> impl Iterator<Item = &str> {
+        if let Rule::Tags(tags) = &self.rule { &tags[..] } else { &[] }.iter().map(|(_, tag)| &**tag)
+    }
+
     pub fn reach(&self) -> Reach {
         match &self.rule {
             Rule::All => Reach::Nothing,

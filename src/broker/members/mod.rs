@@ -1,6 +1,7 @@
 //! The clients that are online. The first core keeps the register, and gives every core each group's roster.
 
 mod assignment;
+mod introductions;
 mod notices;
 mod producers;
 mod register;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 pub use assignment::{Assignment, Strategy};
 use foldhash::{HashMap, HashSet};
+pub use introductions::{Inquiry, Introduction};
 pub use report::GroupReport;
 pub use roster::{Member, Roster, StartFrom, Subscription};
 
@@ -31,6 +33,15 @@ const MAX_CLIENT_ID: usize = 1024;
 
 /// How the broker reaches a client, whatever protocol it speaks.
 pub trait Client {
+    fn introduce(&self) -> Introduction;
+    /// Gives the answer of this member of the group, or why there is none.
+    fn inquire(
+        self: Rc<Self>,
+        _group: &str,
+        _inquiry: Inquiry,
+    ) -> LocalFuture<'static, Result<Vec<u8>, String>> {
+        Box::pin(async { Err("only a remoting client can be asked this".into()) })
+    }
     /// For a member that divides queues with the others.
     fn members_changed(&self, _group: &str) {}
     /// For a member that keeps its own offsets.

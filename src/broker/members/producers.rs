@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::{Client, Link};
+use super::{Client, Introduction, Link};
 use crate::broker::{Broker, names};
 use crate::store::message::Message;
 
@@ -25,6 +25,13 @@ impl Producers {
         if self.by_group.get_mut(group).is_some_and(is_last) {
             self.by_group.remove(group);
         }
+    }
+
+    pub fn introduce(&self, wanted: Option<&str>) -> Vec<(String, Introduction)> {
+        let groups =
+            self.by_group.iter().filter(|(group, _)| wanted.is_none_or(|it| it.as_bytes() == *group));
+        let each = groups.flat_map(|(group, clients)| clients.values().map(move |client| (group, client)));
+        each.map(|(group, client)| (String::from_utf8_lossy(group).into(), client.introduce())).collect()
     }
 
     pub fn remove_all(&mut self, link: Link) {

@@ -1,6 +1,7 @@
 //! What an operator needs to see why a group is not consuming as expected.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ pub struct GroupReport {
     pub lag: BTreeMap<String, u64>,
     pub warnings: Vec<String>,
     pub expired_unread: u64,
+    /// The offsets of those that have not been sent back.
+    pub dead_letters: Range<u64>,
 }
 
 impl Broker {
@@ -68,16 +71,23 @@ impl Broker {
                 ));
             }
         }
-        let expired_unread = self.expired_unread(&group).await;
+        let (expired_unread, dead_letters) =
+            (self.expired_unread(&group).await, self.dead_letters(&group).await);
         let members = roster.members.iter().map(|(_, member)| {
             let filters =
                 member.subscriptions.iter().map(|(topic, it)| (topic.clone(), it.filter.expression.clone()));
             (member.client_id.clone(), filters.collect())
         });
-        Ok(GroupReport { members: members.collect(), lag: self.lag(&group).await, warnings, expired_unread })
+        Ok(GroupReport {
+            members: members.collect(),
+            lag: self.lag(&group).await,
+            warnings,
+            expired_unread,
+            dead_letters,
+        })
     }
 
-    async fn lag(self: &Rc<Self>, group: &Group) -> BTreeMap<String, u64> {
+    pub(in crate::broker) async fn lag(self: &Rc<Self>, group: &Group) -> BTreeMap<String, u64> {
         let mut lag = BTreeMap::new();
         for name in group.subscriptions.keys() {
             let Ok(topic) = self.topic(name).map(|topic| topic.clone()) else { continue };

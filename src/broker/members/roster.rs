@@ -35,6 +35,8 @@ pub struct Member {
     pub is_broadcast: bool,
     /// It takes from every queue, and has no share of them.
     pub only_pops: bool,
+    /// Its library hands it messages as they come, and commits for it.
+    pub is_pushed: bool,
     pub start_from: StartFrom,
     /// By topic.
     pub subscriptions: BTreeMap<String, Subscription>,

@@ -145,11 +145,13 @@ impl Broker {
         let mut retry_at = Millis::MAX;
         for (claim, are_retries) in claims.into_iter().flatten() {
             for (shard, queue) in claim.stops(self.host.random())? {
+                let (topic, group, begun) = (claim.topic.id, claim.group.id, self.host.uptime());
                 let (claim, token) = (Claim { queue, ..claim.clone() }, self.host.now());
                 let lend =
                     async move |broker: &Rc<Self>, shard: &Rc<Shard>| broker.lend(shard, &claim, token).await;
                 let Loan { records, remaining, retry_at: there } = self.on_shard(shard, lend).await?;
                 if !records.is_empty() {
+                    self.note_delivery(topic, group, &records, begun);
                     return Ok((Popped { token, records, remaining, are_retries }, there));
                 }
                 retry_at = retry_at.min(there);

@@ -33,8 +33,8 @@ impl Broker {
         };
         let Place { shard, key } = topic.place(pull.queue, topic.settings.read_queues).ok()?;
         let (seat, room) = (Seat { group: group.id, queue: key }, pull.room());
-        self.on_shard(shard, async move |_, shard| {
-            let bounds = shard.store.bounds(key);
+        self.on_shard(shard, async move |broker, shard| {
+            let (bounds, begun) = (shard.store.bounds(key), shard.host.uptime());
             if !shard.store.is_confirmed() || !bounds.contains(&offset) || shard.rewound_to(seat).is_some() {
                 return None;
             }
@@ -42,6 +42,7 @@ impl Broker {
                 shard.scan(key, offset..bounds.end, room, &Wants::alone(filter), false).await.ok()?;
             let status = if scanned.taken.is_empty() { Status::NoMatch } else { Status::Found };
             let is_backlog = shard.store.is_cold(key, scanned.next).await.ok()?;
+            broker.note_delivery(key.topic, seat.group, &scanned.taken, begun);
             Some(Pulled { status, next: scanned.next, bounds, records: scanned.taken, is_backlog })
         })
         .await

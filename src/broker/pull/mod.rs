@@ -121,7 +121,7 @@ impl Broker {
             let held = turn().await?;
             let group = self.group(pull.group)?;
             let (shard, read) = self.plan_read(&pull, &group)?;
-            let (seat, follows_rewinds) = (read.seat, !read.is_broadcast);
+            let (seat, follows_rewinds, begun) = (read.seat, !read.is_broadcast, self.host.uptime());
             let Attempt { mut pulled, set_aside, is_held_up } =
                 self.on_shard(shard, async |_, shard| shard.read(read).await).await?;
             if !set_aside.is_empty() {
@@ -129,6 +129,7 @@ impl Broker {
                 Box::pin(self.set_aside(&group, set_aside)).await?;
             }
             drop(held);
+            self.note_delivery(seat.queue.topic, seat.group, &pulled.records, begun);
 
             if pulled.status == Status::NothingNew && Some(pulled.next) > from {
                 pulled.status = Status::NoMatch;

@@ -59,7 +59,7 @@ impl Checks {
 }
 
 impl Transaction {
-    pub(super) fn is_exhausted(&self) -> bool {
+    pub fn is_exhausted(&self) -> bool {
         self.checks >= MAX_CHECKS
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::broker::kind::PRODUCER_GROUP;
 use crate::broker::ledger::Holder;
 use crate::broker::shard::Shard;
+use crate::broker::survey::excerpt;
 use crate::broker::{Broker, Refusal};
 use crate::runtime::Millis;
 use crate::store;
@@ -15,8 +16,6 @@ use crate::store::message::Message;
 use crate::store::properties::KEYS;
 
 const MAX_LISTED: usize = 1000;
-/// Of each text, so that the list fits in a reply.
-const MAX_SHOWN: usize = 256;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OpenTransaction {
@@ -55,13 +54,11 @@ impl Shard {
             let record = self.load_held(Holder::Transaction(key)).await?;
             let Some((record, transaction)) = record.zip(self.transaction(key)) else { continue };
             let half = Message::decode(&mut &record[..]).expect("it was checked");
-            let text =
-                |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_SHOWN)]).into_owned();
             listed.push(OpenTransaction {
-                id: text(half.unique_key()),
-                topic: text(half.topic),
-                producer_group: text(half.properties.get(PRODUCER_GROUP).unwrap_or_default()),
-                keys: text(half.properties.get(KEYS).unwrap_or_default()),
+                id: excerpt(half.unique_key()),
+                topic: excerpt(half.topic),
+                producer_group: excerpt(half.properties.get(PRODUCER_GROUP).unwrap_or_default()),
+                keys: excerpt(half.properties.get(KEYS).unwrap_or_default()),
                 stored_at: half.stored_at,
                 checks: transaction.checks,
                 is_exhausted: transaction.is_exhausted(),

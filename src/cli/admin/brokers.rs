@@ -1,12 +1,14 @@
 //! Finding the brokers of a cluster, and doing one thing on each.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 
 use anyhow::{bail, ensure};
 use clap::Args;
 use futures_util::future::join_all;
+use indexmap::IndexMap;
+use serde::Serialize;
 
+use super::output::{Verdict, print, print_json};
 use super::{Remote, Server, plain};
 use crate::cluster::MASTER_ID;
 use crate::remoting::client;
@@ -31,12 +33,17 @@ pub struct Scope {
     /// Only on this broker
     #[arg(long, value_name = "NAME")]
     pub broker: Option<String>,
+
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 pub struct Cluster {
     pub name: String,
     pub name_server: Remote,
     pub brokers: Vec<Remote>,
+    as_json: bool,
 }
 
 impl Brokers {
@@ -63,13 +70,23 @@ impl Brokers {
         let brokers = listed.into_iter().map(|(name, mut replicas)| {
             Remote::new(plain(&name), replicas.broker_addrs.remove(&MASTER_ID), apaches.contains(&name))
         });
-        Ok(Cluster { name, name_server, brokers: brokers.collect() })
+        Ok(Cluster { name, name_server, brokers: brokers.collect(), as_json: false })
     }
 }
 
 impl Scope {
     pub async fn find(&self) -> anyhow::Result<Cluster> {
-        self.brokers.find_only(self.broker.as_deref()).await
+        Ok(Cluster { as_json: self.json, ..self.brokers.find_only(self.broker.as_deref()).await? })
+    }
+
+    /// Those that have `topic`.
+    pub async fn find_hosts(&self, topic: &str) -> anyhow::Result<Vec<(Remote, client::BrokerQueues)>> {
+        let Cluster { mut name_server, brokers, .. } = self.find().await?;
+        let route = name_server.client().await?.routes(&[topic]).await?.pop().unwrap_or_default();
+        Ok(brokers
+            .into_iter()
+            .filter_map(|broker| route.on(&broker.name).cloned().map(|it| (broker, it)))
+            .collect())
     }
 
     /// For requests that Apache's brokers do not know.
@@ -88,6 +105,7 @@ impl Scope {
 pub(super) struct Outcome<T> {
     pub done: Vec<(String, T)>,
     failed: Vec<(String, anyhow::Error)>,
+    as_json: bool,
 }
 
 impl Cluster {
@@ -101,7 +119,7 @@ impl Cluster {
         job: impl AsyncFn(&mut Remote) -> anyhow::Result<Option<T>>,
     ) -> Outcome<T> {
         let results = join_all(self.brokers.iter_mut().map(|broker| job(broker))).await;
-        let mut outcome = Outcome { done: Vec::new(), failed: Vec::new() };
+        let mut outcome = Outcome { done: Vec::new(), failed: Vec::new(), as_json: self.as_json };
         for (broker, result) in self.brokers.iter().zip(results) {
             match result {
                 Ok(done) => outcome.done.extend(done.map(|done| (broker.name.clone(), done))),
@@ -113,21 +131,35 @@ impl Cluster {
 }
 
 impl<T> Outcome<T> {
-    /// Prints what `show` makes of the results, if there are any. Fails if a broker did, or with `nothing`
-    /// if none had anything to do.
-    pub fn report(self, nothing: &str, show: impl FnOnce(Vec<(String, T)>) -> String) -> anyhow::Result<()> {
-        ensure!(!self.done.is_empty() || !self.failed.is_empty(), plain(nothing));
-        if !self.done.is_empty() {
-            writeln!(std::io::stdout(), "{}", show(self.done))?;
-        }
+    pub fn unless_any_failed(self) -> anyhow::Result<Vec<(String, T)>> {
         let failures = self.failed.iter().map(|(name, error)| plain(&format!("failed on {name}: {error:#}")));
         ensure!(self.failed.is_empty(), failures.collect::<Vec<_>>().join("\nerror: "));
-        Ok(())
+        Ok(self.done)
     }
 
-    pub fn report_as(self, done: &str, nothing: &str) -> anyhow::Result<()> {
-        self.report(nothing, |brokers| {
-            format!("{done} on {}", brokers.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", "))
+    /// Prints what `show` makes of the results, if there are any. Fails if a broker did, or with `nothing`
+    /// if none had anything to do.
+    pub fn report(
+        mut self,
+        nothing: &str,
+        show: impl FnOnce(Vec<(String, T)>) -> String,
+    ) -> anyhow::Result<()>
+    where
+        T: Serialize,
+    {
+        match std::mem::take(&mut self.done) {
+            done if done.is_empty() && self.failed.is_empty() => return Err(Verdict::nothing_to_do(nothing)),
+            done if self.as_json => print_json(&IndexMap::<_, _>::from_iter(done))?,
+            done if done.is_empty() => {}
+            done => print(&show(done))?,
+        }
+        self.unless_any_failed().map(drop)
+    }
+
+    pub fn report_as(self, verb: &str, nothing: &str) -> anyhow::Result<()> {
+        let done = self.done.into_iter().map(|(name, _)| (name, verb)).collect();
+        Outcome { done, failed: self.failed, as_json: self.as_json }.report(nothing, |brokers| {
+            format!("{verb} on {}", brokers.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", "))
         })
     }
 }

@@ -1,19 +1,25 @@
 //! `pintle group`
 
-use std::collections::BTreeMap;
-
 use anyhow::ensure;
 use clap::{Args, Subcommand};
 
-use super::brokers::Scope;
-use super::{Consent, GroupConfig, Remote, plain, table, topic};
+use super::{Consent, GroupConfig, Remote, Scope, group_views, rewind, topic};
 use crate::broker::{GroupReport, names};
 use crate::remoting::codec::codes::{request, response};
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// List the groups, with their members, lag and rate
+    List(Scope),
     /// List a group's members and its lag, and warn of members that disagree and of queues that nobody reads
     Show(Target),
+    /// Show how far a group has read each queue
+    Lag(Target),
+    /// Move a group, online or not, back or forward to a time
+    #[command(
+        after_help = "Examples:\n  pintle group rewind billing --to -1h --preview\n  pintle group rewind billing --topic orders --to '2026-03-01 14:30'\n  pintle group rewind billing --to now --yes"
+    )]
+    Rewind(rewind::Command),
     /// Create a group on every broker that lacks it
     Create {
         #[command(flatten)]
@@ -73,7 +79,10 @@ impl Settings {
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Show(target) => target.show().await,
+        Command::List(scope) => group_views::list(scope).await,
+        Command::Show(target) => group_views::show(target).await,
+        Command::Lag(target) => group_views::lag(target).await,
+        Command::Rewind(command) => rewind::run(command).await,
         Command::Create { target, settings } => target.create(settings).await,
         Command::Update { target, settings } => target.update(settings).await,
         Command::Delete { target, consent } => target.delete(consent).await,
@@ -81,12 +90,12 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 impl Target {
-    async fn show(&self) -> anyhow::Result<()> {
-        let fields = [("consumerGroup", &*self.group)];
-        let report = async |broker: &mut Remote| {
-            broker.read_unless(response::NO_GROUP, request::GROUP_REPORT, &fields).await
-        };
-        self.scope.find_pintles().await?.on_each(report).await.report(&self.missing(), describe)
+    pub(super) fn fields(&self) -> [(&'static str, &str); 1] {
+        [("consumerGroup", &self.group)]
+    }
+
+    pub(super) async fn report_from(&self, broker: &mut Remote) -> anyhow::Result<Option<GroupReport>> {
+        broker.read_unless(response::NO_GROUP, request::GROUP_REPORT, &self.fields()).await
     }
 
     async fn create(&self, settings: Settings) -> anyhow::Result<()> {
@@ -135,29 +144,4 @@ impl Target {
     pub(super) fn missing(&self) -> String {
         format!("there is no group {}", self.group)
     }
-}
-
-fn describe(reports: Vec<(String, GroupReport)>) -> String {
-    // Members may share a client id, and each is a member on every broker.
-    let mut members = Vec::new();
-    let (mut lag, mut expired, mut warnings) = (BTreeMap::<_, u64>::new(), 0, Vec::new());
-    for (broker, report) in &reports {
-        let unseen: Vec<_> = report.members.iter().filter(|member| !members.contains(member)).collect();
-        members.extend(unseen);
-        report.lag.iter().for_each(|(topic, count)| *lag.entry(topic).or_default() += count);
-        expired += report.expired_unread;
-        let place = if reports.len() > 1 { format!(" from {broker}") } else { String::new() };
-        warnings.extend(report.warnings.iter().map(|warning| format!("warning{place}: {}", plain(warning))));
-    }
-    let rows = members.iter().flat_map(|(member, filters)| {
-        filters.iter().map(move |(topic, filter)| [member, topic, filter].map(String::clone))
-    });
-    let mut lines = vec![if members.is_empty() {
-        "no member is online".into()
-    } else {
-        table(["MEMBER", "TOPIC", "FILTER"], rows)
-    }];
-    lines.extend(lag.iter().map(|(topic, count)| format!("lag in {topic}: {count} messages")));
-    lines.extend((expired > 0).then(|| format!("expired before the group read them: {expired} messages")));
-    [lines, warnings].concat().join("\n")
 }

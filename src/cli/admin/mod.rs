@@ -5,30 +5,27 @@ pub mod cluster;
 mod configs;
 pub mod dead_letters;
 pub mod group;
+mod group_views;
+pub mod message;
+mod output;
 mod remote;
+mod rewind;
+pub mod send;
 mod server;
+mod shown;
+pub mod status;
+pub mod tail;
+pub mod timers;
+mod times;
 pub mod topic;
+mod topic_views;
 pub mod transaction;
 
-pub use brokers::{Brokers, Cluster};
-use comfy_table::{Table, presets};
+pub use brokers::{Brokers, Cluster, Scope};
 pub use configs::{GroupConfig, GroupTable};
+pub use output::{exit_code, plain, table};
 pub use remote::Remote;
 pub use server::{Server, on_a_core};
-
-/// Ids and filters are users' text, which must not drive the terminal.
-pub fn plain(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
-}
-
-pub fn table<const COLUMNS: usize>(
-    header: [&str; COLUMNS],
-    rows: impl IntoIterator<Item = [String; COLUMNS]>,
-) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|text| plain(&text)))).trim_fmt()
-}
 
 #[derive(clap::Args)]
 pub struct Consent {

@@ -5,8 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::{Args, Subcommand, ValueEnum};
 
-use super::brokers::Scope;
-use super::{Cluster, Consent, Remote};
+use super::{Cluster, Consent, Remote, Scope, times, topic_views};
 use crate::broker::{Permission, TopicSettings, names};
 use crate::remoting::codec::codes::{request, response};
 use crate::remoting::topic_table::TopicConfig;
@@ -18,6 +17,16 @@ const REGISTRATION_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// List the topics, with their messages and rate
+    List {
+        /// Also the brokers' own, and the groups' retries and dead letters
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Show a topic's settings and queues
+    Show(Target),
     /// Create a topic on every broker that lacks it
     Create {
         #[command(flatten)]
@@ -102,9 +111,7 @@ pub fn topic_name(name: &str) -> Result<String, String> {
 }
 
 fn period(text: &str) -> Result<Period, &'static str> {
-    // "M" is months to the parser, and minutes to most people.
-    let text = text.trim().to_lowercase();
-    let time = (text != "none").then(|| humantime::parse_duration(&text)).transpose();
+    let time = (!text.trim().eq_ignore_ascii_case("none")).then(|| times::duration(text)).transpose();
     time.map(Period).map_err(|_| "give a time with its unit, such as 90s, 10m or 6h, or none")
 }
 
@@ -153,6 +160,8 @@ impl Settings {
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::List { all, scope } => topic_views::list(scope, all).await,
+        Command::Show(Target { topic, scope }) => topic_views::show(&topic, &scope).await,
         Command::Create { target, settings } => target.create(settings).await,
         Command::Update { target, settings, consent } => target.update(settings, consent).await,
         Command::Delete { target, consent } => target.delete(consent).await,
@@ -182,7 +191,7 @@ impl Target {
             let Some(topic) = broker.topic(&self.topic).await? else { return Ok(None) };
             settings.apply(broker, topic).await.map(Some)
         };
-        cluster.on_each(update).await.report_as("updated", &self.missing())
+        cluster.on_each(update).await.report_as("updated", &missing(&self.topic))
     }
 
     async fn delete(&self, consent: Consent) -> anyhow::Result<()> {
@@ -190,7 +199,7 @@ impl Target {
         let question = format!("delete {} and its messages from {}?", self.topic, cluster.broker_names());
         consent.require(&question, "nothing was deleted")?;
         let outcome = cluster.on_each(async |broker| delete_from(broker, &self.topic).await).await;
-        outcome.report_as("deleted", &self.missing())?;
+        outcome.report_as("deleted", &missing(&self.topic))?;
         delete_routes(&mut cluster, &self.scope, std::slice::from_ref(&self.topic)).await
     }
 
@@ -205,12 +214,12 @@ impl Target {
             let reply = broker.patiently().ask_unless(response::NO_TOPIC, request::PURGE, &fields).await?;
             Ok(reply.map(|reply| reply.number("count")).transpose()?)
         };
-        cluster.on_each(purge).await.report_sum("messages deleted", &self.missing())
+        cluster.on_each(purge).await.report_sum("messages deleted", &missing(&self.topic))
     }
+}
 
-    fn missing(&self) -> String {
-        format!("there is no topic {}", self.topic)
-    }
+pub(super) fn missing(topic: &str) -> String {
+    format!("there is no topic {topic}")
 }
 
 pub(super) async fn delete_from(broker: &mut Remote, name: &str) -> anyhow::Result<Option<()>> {
@@ -231,7 +240,7 @@ pub(super) async fn delete_routes(
     if scope.broker.is_some() {
         return Ok(());
     }
-    let Cluster { name, name_server, brokers } = cluster;
+    let Cluster { name, name_server, brokers, .. } = cluster;
     for _ in 0..ROUTE_DELETIONS {
         for topic in topics {
             name_server.ask(request::DELETE_ROUTE, &[("topic", topic), ("clusterName", name)], &[]).await?;

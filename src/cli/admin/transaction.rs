@@ -2,12 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::time::{Duration, UNIX_EPOCH};
 
 use clap::{Args, Subcommand};
 
-use super::brokers::Scope;
-use super::{Remote, table};
+use super::{Remote, Scope, table, times};
 use crate::broker::OpenTransaction;
 use crate::remoting::client::{json_body, successful};
 use crate::remoting::codec::codes::{request, response};
@@ -59,34 +57,39 @@ impl Target {
                 reasons.borrow_mut().insert(format!("on {}, {}", broker.name, reply.remark()));
                 return Ok(None);
             }
-            Ok(Some(successful(&reply).map(drop)?))
+            Ok(Some(successful(&reply).map(|_| done)?))
         };
         let outcome = self.scope.find_pintles().await?.on_each(decide).await;
         outcome.report(&Vec::from_iter(reasons.take()).join("; "), |_| done.into())
     }
 }
 
+#[derive(serde::Serialize)]
+struct Open {
+    oldest: Vec<OpenTransaction>,
+    total: usize,
+}
+
 async fn list(scope: Scope) -> anyhow::Result<()> {
     let list = async |broker: &mut Remote| {
         let reply = broker.ask(request::OPEN_TRANSACTIONS, &[], &[]).await?;
-        Ok(Some((json_body(&reply)?, reply.number("total")?)))
+        Ok(Some(Open { oldest: json_body(&reply)?, total: reply.number("total")? }))
     };
     scope.find_pintles().await?.on_each(list).await.report("there is no broker", describe)
 }
 
-fn describe(lists: Vec<(String, (Vec<OpenTransaction>, usize))>) -> String {
-    let total: usize = lists.iter().map(|(_, (_, total))| total).sum();
+fn describe(lists: Vec<(String, Open)>) -> String {
+    let total: usize = lists.iter().map(|(_, open)| open.total).sum();
     if total == 0 {
         return "no transaction is open".into();
     }
-    let mut listed: Vec<_> = lists.into_iter().flat_map(|(_, (listed, _))| listed).collect();
+    let mut listed: Vec<_> = lists.into_iter().flat_map(|(_, open)| open.oldest).collect();
     listed.sort_by_key(|transaction| transaction.stored_at);
     let more =
         if total > listed.len() { format!("\nand {} more", total - listed.len()) } else { String::new() };
     let row = |OpenTransaction { id, topic, producer_group, keys, stored_at, checks, is_exhausted }| {
-        let sent = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(stored_at));
         let checks = format!("{checks}{}", if is_exhausted { " (exhausted)" } else { "" });
-        [id, topic, producer_group, keys, sent.to_string(), checks]
+        [id, topic, producer_group, keys, times::show(stored_at), checks]
     };
     table(["ID", "TOPIC", "PRODUCER GROUP", "KEYS", "SENT", "CHECKS"], listed.into_iter().map(row)) + &more
 }

@@ -8,9 +8,7 @@ use serde::Deserialize;
 
 use crate::broker::names;
 use crate::cli::admin::Remote;
-use crate::remoting::client::successful;
 use crate::remoting::codec::codes::request;
-use crate::remoting::codec::{Command, FrameWriter};
 use crate::remoting::topic_table::{TopicConfig, TopicTable};
 
 const SYSTEM_GROUPS: [&str; 9] = [
@@ -104,15 +102,7 @@ pub struct Contents(Vec<Range<u64>>);
 
 impl Contents {
     pub async fn of(broker: &mut Remote, topic: &str, queues: u32) -> anyhow::Result<Self> {
-        let write = |frame: FrameWriter<'_>, queue: u32| {
-            frame.field("topic", topic).number("queueId", queue).finish(&[])
-        };
-        // A queue that has never had a message may be said to start at -1.
-        let read = |reply: &Command<'_>| Ok(successful(reply)?.number::<i64>("offset")?.max(0) as u64);
-        let client = broker.client().await?;
-        let starts = client.call_each(request::MIN_OFFSET, 0..queues, write, read).await?;
-        let ends = client.call_each(request::MAX_OFFSET, 0..queues, write, read).await?;
-        Ok(Self(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect()))
+        Ok(Self(broker.client().await?.bounds(topic, queues).await?))
     }
 
     /// For each queue, what lies at or after its offset. A queue without one is unread.

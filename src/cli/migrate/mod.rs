@@ -56,7 +56,7 @@ struct Sides {
 impl Sides {
     /// Of the old brokers, it has only the one that is named, if one is.
     async fn find(brokers: &Brokers, only_old: Option<&str>) -> anyhow::Result<Self> {
-        let Cluster { name: cluster, name_server, brokers } = brokers.find().await?;
+        let Cluster { name: cluster, name_server, brokers, .. } = brokers.find().await?;
         let (mut old, new): (Vec<_>, Vec<_>) = brokers.into_iter().partition(|broker| broker.is_apache);
         old.retain(|broker| only_old.is_none_or(|name| name == broker.name));
         ensure!(

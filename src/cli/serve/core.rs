@@ -22,7 +22,7 @@ use crate::runtime::Machine;
 use crate::runtime::mailbox::Address;
 use crate::runtime::net::{Accepted, Port, Stream};
 use crate::store::Layout;
-use crate::{grpc, remoting};
+use crate::{console, grpc, remoting};
 
 /// The duties of the first core.
 pub struct Front {
@@ -47,8 +47,8 @@ pub struct Core {
     pub layout: Layout,
     pub address: Address<Mail>,
     pub reception: Reception,
-    /// Of remoting and of gRPC. The first core has them all.
-    pub ports: [Vec<Port>; 2],
+    /// Of remoting, gRPC and HTTP. The first core has them all.
+    pub ports: [Vec<Port>; 3],
     pub tls: TlsAcceptor,
     pub visitors: Arc<Mutex<Visitors>>,
     pub name_servers: NameServers,
@@ -84,12 +84,13 @@ impl Core {
         let (node, rest) = self.membership.map(start_node).unzip();
         let (controller, arrivals) = rest.unzip();
         let cluster = Rc::new(Cluster::new(broker.clone(), node.clone(), self.visitors));
-        let [remoting_ports, grpc_ports] = self.ports;
+        let [remoting_ports, grpc_ports, http_ports] = self.ports;
         let door = self.reception.start(
             &cluster,
             vec![
                 (Box::new(remoting::Server::new(self.name_servers.clone())), remoting_ports),
                 (Box::new(grpc::Server::new(self.tls)), grpc_ports),
+                (Box::new(console::Server::default()), http_ports),
             ],
         );
         if let Some((node, arrivals)) = node.zip(arrivals) {

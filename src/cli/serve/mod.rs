@@ -30,6 +30,7 @@ use crate::runtime::{Machine, mailbox, preflight, process};
 use crate::store::offline::backup;
 use crate::store::{Flush, Form, Layout};
 
+const HTTP_PORT: u16 = 8080;
 const MAX_OPEN_FILES: usize = 256;
 /// Its rings and wake-ups, files that are still being read after they have left the cache, and the process's own.
 const FILES_PER_CORE: usize = 48;
@@ -69,14 +70,29 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
         listen(SocketAddr::new(settings.bind, settings.name_server_port), "--name-server-port")?;
     let broker = listen(SocketAddr::new(settings.bind, settings.broker_port), "--broker-port")?;
     let grpc = listen(SocketAddr::new(settings.bind, settings.grpc_port), "--grpc-port")?;
+    let http = match listen(
+        SocketAddr::new(settings.bind, settings.http_port.unwrap_or(HTTP_PORT)),
+        "--http-port",
+    ) {
+        // Many applications have this port, and a broker is of use without it.
+        Err(error) if settings.http_port.is_none() => {
+            tracing::warn!("there are no metrics or health checks: {error}");
+            None
+        }
+        port => Some(port?),
+    };
     let (ip, port) = settings.advertise.unzip();
     let advertised = Advertised { ip, port: port.flatten().unwrap_or(broker.address()?.port()) };
-    let addresses = [name_server.address()?, broker.address()?, grpc.address()?];
+    let listening = [("name server", &name_server), ("broker", &broker), ("grpc", &grpc)];
+    let listening = listening.into_iter().chain(http.iter().map(|port| ("http", port)));
+    let addresses = listening
+        .map(|(name, port)| Ok(format!("{name:13}{}\n", port.address()?)))
+        .collect::<std::io::Result<String>>()?;
     let banner = banner(
         &config,
         &cpus,
         &data_dirs,
-        addresses,
+        &addresses,
         advertised,
         place.as_ref().map(|it| &*it.member.address),
     );
@@ -113,7 +129,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     let visitors = Arc::<Mutex<Visitors>>::default();
     let registered = SocketAddr::new(advertised.ip.unwrap_or(settings.bind), advertised.port);
     let mut front = Some(Front { banner, backups, registered, stop_wanted });
-    let mut ports = [vec![name_server, broker], vec![grpc]];
+    let mut ports = [vec![name_server, broker], vec![grpc], Vec::from_iter(http)];
     let mut threads = Vec::new();
     for ((&cpu, address), reception) in cpus
         .as_slice()
@@ -211,7 +227,7 @@ fn banner(
     config: &Config,
     cpus: &Cpus,
     data_dirs: &[PathBuf],
-    [names, broker, grpc]: [SocketAddr; 3],
+    addresses: &str,
     advertised: Advertised,
     node: Option<&str>,
 ) -> String {
@@ -223,7 +239,7 @@ fn banner(
         advertised.ip.map(|ip| format!("advertised   {}\n", SocketAddr::new(ip, advertised.port)));
     let size = config.retention.size.map(|size| format!(", up to {}", ByteSize(size))).unwrap_or_default();
     format!(
-        "pintle {} as {} in {}\nname server  {names}\nbroker       {broker}\ngrpc         {grpc}\n{}{}\
+        "pintle {} as {} in {}\n{addresses}{}{}\
          cpus         {cpus}\nmemory       up to {}\n{}retention    {}{size}\nflush        {durability}\nready\n",
         env!("CARGO_PKG_VERSION"),
         config.broker_name,

@@ -2,7 +2,7 @@
 
 use bytes::Buf;
 
-use super::command::Span;
+use super::command::{Language, Span};
 use super::framer::{Header, Malformed};
 use crate::store::message::take_counted;
 
@@ -12,7 +12,7 @@ const FIXED_LEN: usize = 13;
 pub(super) fn decode(bytes: &[u8], header: &mut Header) -> Result<(), Malformed> {
     let (mut fixed, mut rest) = bytes.split_at_checked(FIXED_LEN).ok_or(Malformed::Header(bytes.len()))?;
     header.head.code = fixed.get_i16().into();
-    let _language = fixed.get_u8();
+    header.head.language = Language(fixed.get_u8());
     header.head.version = fixed.get_i16().into();
     header.head.opaque = fixed.get_i32();
     header.head.flag = fixed.get_i32();

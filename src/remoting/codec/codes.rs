@@ -3,6 +3,12 @@
 /// RocketMQ's ordinal for 5.5.0, the release whose behaviour we follow.
 pub const VERSION: i32 = 513;
 
+/// RocketMQ's names for the languages of clients, by their numbers.
+pub const LANGUAGES: [&str; 14] = [
+    "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP", "OMS",
+    "RUST", "NODE_JS",
+];
+
 pub mod request {
     pub const SEND: i32 = 10;
     pub const PULL: i32 = 11;
@@ -60,14 +66,38 @@ pub mod request {
     pub const REWIND_CLIENT: i32 = 220;
     pub const DELIVER_REPLY: i32 = 326;
 
-    // Asked only of Apache's brokers.
+    // Of tools.
+    pub const UPDATE_TOPICS: i32 = 18;
     pub const ALL_TOPICS: i32 = 21;
+    pub const CHANGE_BROKER_SETTINGS: i32 = 25;
     pub const BROKER_SETTINGS: i32 = 26;
     pub const BROKER_STATUS: i32 = 28;
+    pub const PUT_VALUE: i32 = 100;
+    pub const GET_VALUE: i32 = 101;
+    pub const DELETE_VALUE: i32 = 102;
+    pub const ALL_GROUPS: i32 = 201;
+    pub const TOPIC_OFFSETS: i32 = 202;
+    pub const CONSUMERS: i32 = 203;
+    pub const PRODUCERS: i32 = 204;
+    pub const GROUP_OFFSETS: i32 = 208;
+    pub const UPDATE_GROUPS: i32 = 225;
+    pub const GROUPS_OF_TOPIC: i32 = 300;
+    pub const TIME_SPANS: i32 = 303;
+    pub const SYSTEM_TOPIC_NAMES: i32 = 304;
+    pub const BROKER_SYSTEM_TOPIC_NAMES: i32 = 305;
+    pub const METER: i32 = 315;
+    pub const ALL_PRODUCERS: i32 = 328;
+    pub const TOPICS_OF_GROUP: i32 = 343;
+    pub const SUBSCRIPTION: i32 = 345;
+
+    // From a tool, through the broker, to a consumer.
+    pub const CONSUMER_STATE: i32 = 307;
+    pub const CONSUME_DIRECTLY: i32 = 309;
+
+    // Asked only of Apache's brokers.
     pub const ALL_OFFSETS: i32 = 43;
     pub const DELAY_OFFSETS: i32 = 45;
     pub const TIMER_COUNTS: i32 = 61;
-    pub const ALL_GROUPS: i32 = 201;
     pub const ALL_CONSUME_MODES: i32 = 402;
 
     // pintle's own.
@@ -78,6 +108,13 @@ pub mod request {
     pub const PURGE: i32 = 28_005;
     pub const NODE_STATUS: i32 = 28_006;
     pub const NODE_OPERATION: i32 = 28_007;
+    pub const OVERVIEW: i32 = 28_008;
+    pub const TOPIC_SUMMARIES: i32 = 28_009;
+    pub const TOPIC_REPORT: i32 = 28_010;
+    pub const GROUP_SUMMARIES: i32 = 28_011;
+    pub const PROGRESS: i32 = 28_012;
+    pub const FATES: i32 = 28_013;
+    pub const PENDING_TIMERS: i32 = 28_014;
 
     /// Whether the request may wait for messages.
     pub fn may_linger(code: i32) -> bool {
@@ -111,6 +148,7 @@ pub mod response {
     pub const STALE_SUBSCRIPTION: i32 = 25;
     pub const NO_GROUP: i32 = 26;
     pub const BAD_PARAMETER: i32 = 29;
+    pub const NOT_ONLINE: i32 = 206;
     pub const NO_LEASE: i32 = 208;
     pub const TOO_MANY_WAITING: i32 = 209;
     pub const NOTHING_TO_POP: i32 = 210;

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use super::codes::LANGUAGES;
+
 const RESPONSE_FLAG: i32 = 1;
 const ONE_WAY_FLAG: i32 = 2;
 
@@ -12,11 +14,33 @@ pub enum Encoding {
     Binary = 1,
 }
 
+/// What a client is written in. It is Java by default.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Language(pub(super) u8);
+
+impl Language {
+    const OTHER: Self = Self(7);
+
+    #[inline]
+    pub(super) fn named(name: &[u8]) -> Self {
+        LANGUAGES
+            .iter()
+            .position(|known| known.as_bytes() == name)
+            .map_or(Self::OTHER, |number| Self(number as u8))
+    }
+
+    #[inline]
+    pub fn name(self) -> &'static str {
+        LANGUAGES.get(usize::from(self.0)).unwrap_or(&LANGUAGES[usize::from(Self::OTHER.0)])
+    }
+}
+
 /// The fixed part of a header.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Head {
     pub encoding: Encoding,
     pub code: i32,
+    pub language: Language,
     pub version: i32,
     /// Matches a reply to its request.
     pub opaque: i32,
@@ -25,7 +49,14 @@ pub struct Head {
 
 impl Head {
     pub fn request(encoding: Encoding, code: i32, opaque: i32) -> Self {
-        Self { encoding, code, version: super::codes::VERSION, opaque, flag: 0 }
+        Self {
+            encoding,
+            code,
+            language: Language::default(),
+            version: super::codes::VERSION,
+            opaque,
+            flag: 0,
+        }
     }
 
     pub fn one_way(self) -> Self {

@@ -5,7 +5,7 @@
 
 use serde::de::IgnoredAny;
 
-use super::command::{Span, parse_number};
+use super::command::{Language, Span, parse_number};
 use super::framer::{Header, Malformed};
 
 type Outcome<T> = Result<T, Malformed>;
@@ -18,6 +18,7 @@ pub(super) fn decode(bytes: &mut [u8], header: &mut Header) -> Outcome<()> {
         match name.of(reader.bytes) {
             b"code" => header.head.code = reader.number()?,
             b"flag" => header.head.flag = reader.number()?,
+            b"language" => header.head.language = Language::named(reader.value()?.of(reader.bytes)),
             b"opaque" => header.head.opaque = reader.number()?,
             b"version" => header.head.version = reader.number()?,
             b"remark" => header.remark = reader.value()?,

@@ -5,8 +5,6 @@ use bytes::BufMut;
 use super::command::{Command, Encoding, Head};
 use super::framer::PREFIX;
 
-const LANGUAGE_JAVA: u8 = 0;
-
 /// A frame in the making. Its methods are inlined so that it lives in registers.
 /// The buffer holds a whole frame again only after a `finish` call.
 #[must_use]
@@ -40,7 +38,7 @@ impl<'a> FrameWriter<'a> {
             }
             Encoding::Binary => {
                 out.put_i16(head.code as i16);
-                out.put_u8(LANGUAGE_JAVA);
+                out.put_u8(head.language.0);
                 out.put_i16(head.version as i16);
                 out.put_i32(head.opaque);
                 out.put_i32(head.flag);
@@ -110,7 +108,9 @@ impl<'a> FrameWriter<'a> {
                 out.pop_if(|last| *last == b',');
                 out.extend_from_slice(b"},\"flag\":");
                 put_number(out, head.flag);
-                out.extend_from_slice(b",\"language\":\"JAVA\",\"opaque\":");
+                out.extend_from_slice(b",\"language\":\"");
+                out.extend_from_slice(head.language.name().as_bytes());
+                out.extend_from_slice(b"\",\"opaque\":");
                 put_number(out, head.opaque);
                 if !head.is_reply() {
                     // Nothing reads this, but the load generator should cost a broker what Java does.

@@ -1,6 +1,7 @@
 //! The pieces that several of RocketMQ's JSON bodies share, and their oddities.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::remoting::connection::Connection;
 
@@ -41,9 +42,14 @@ impl Loose {
 }
 
 /// A map whose keys are objects. It is not JSON, but it is what clients read.
-pub fn offset_table(connection: &Connection, topic: &str, offsets: &[(u32, u64)]) -> Vec<u8> {
-    let entry = |&(queue, offset): &(u32, u64)| {
-        format!("{}:{offset}", serde_json::json!(MessageQueue::here(connection, topic, queue.into())))
+pub fn by_queue<'a>(connection: &Connection, entries: impl Iterator<Item = (&'a str, u32, Value)>) -> String {
+    let entry = |(topic, queue, value): (_, u32, _)| {
+        format!("{}:{value}", json!(MessageQueue::here(connection, topic, queue.into())))
     };
-    format!(r#"{{"offsetTable":{{{}}}}}"#, offsets.iter().map(entry).collect::<Vec<_>>().join(",")).into()
+    format!("{{{}}}", entries.map(entry).collect::<Vec<_>>().join(","))
+}
+
+pub fn offset_table(connection: &Connection, topic: &str, offsets: &[(u32, u64)]) -> Vec<u8> {
+    let table = by_queue(connection, offsets.iter().map(|&(queue, offset)| (topic, queue, offset.into())));
+    format!(r#"{{"offsetTable":{table}}}"#).into()
 }

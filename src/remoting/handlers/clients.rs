@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Handled;
 use super::bodies::{Loose, MessageQueue};
-use crate::broker::{Broker, Language, Member, Refusal, StartFrom, Subscription};
+use crate::broker::{Broker, Language, Member, Refusal, StartFrom, Subscription, check_client_id};
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::{request, response};
 use crate::remoting::connection::Connection;
@@ -32,6 +32,7 @@ struct ProducerData {
 #[serde(rename_all = "camelCase")]
 struct ConsumerData {
     group_name: String,
+    consume_type: Option<Loose>,
     message_model: Option<Loose>,
     consume_from_where: Option<Loose>,
     subscription_data_set: Option<Vec<SubscriptionData>>,
@@ -63,6 +64,8 @@ pub async fn heartbeat(connection: &Rc<Connection>, request: &Command<'_>) -> Ha
     connection.remember_heartbeat(request);
     let Heartbeat { client_id, consumer_data_set, producer_data_set } =
         serde_json::from_slice(request.body())?;
+    check_client_id(&client_id)?;
+    connection.session.identity.replace((client_id.clone(), request.head));
     for ProducerData { group_name } in producer_data_set.into_iter().flatten() {
         connection.broker.add_producer(connection.link, connection, group_name.as_bytes());
     }
@@ -77,6 +80,7 @@ pub async fn heartbeat(connection: &Rc<Connection>, request: &Command<'_>) -> Ha
             client_id: client_id.clone(),
             is_broadcast: consumer.message_model.is_some_and(|model| model.is("BROADCASTING", 0)),
             only_pops: false,
+            is_pushed: !consumer.consume_type.is_some_and(|kind| kind.is("CONSUME_ACTIVELY", 0)),
             start_from: match consumer.consume_from_where {
                 Some(from) if from.is("CONSUME_FROM_FIRST_OFFSET", 4) => StartFrom::First,
                 Some(from) if from.is("CONSUME_FROM_TIMESTAMP", 5) => StartFrom::Time,

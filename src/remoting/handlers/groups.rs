@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::Handled;
 use super::group_attributes::GroupAttributes;
-use crate::broker::{Backoff, GroupSettings};
+use crate::broker::{Backoff, Broker, Group, GroupSettings};
 use crate::remoting::codec::Command;
 use crate::remoting::connection::Connection;
 
@@ -105,26 +104,45 @@ impl Config {
     }
 }
 
-pub async fn update(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    let mut config: Config = serde_json::from_slice(request.body())?;
-    let (broker, name) = (&connection.broker, config.group_name.clone());
+async fn put(broker: &Rc<Broker>, mut config: Config) -> Handled {
+    let name = config.group_name.clone();
     // Attributes are changes to those in force, unlike everything else.
     let mut attributes = broker.group(&name).map(|group| GroupAttributes::of(&group)).unwrap_or_default();
     config.attributes.take().iter().flatten().try_for_each(|(name, value)| attributes.change(name, value))?;
-    broker.put_group(&name, config.settings(attributes.discards_dead_letters), attributes.lite).await?;
+    Ok(broker.put_group(&name, config.settings(attributes.discards_dead_letters), attributes.lite).await?)
+}
+
+pub async fn update(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    put(&connection.broker, serde_json::from_slice(request.body())?).await?;
     connection.succeed(request.head, Vec::new());
     Ok(())
 }
 
-pub fn settings(connection: &Connection, request: &Command<'_>) -> Handled {
-    let group = connection.broker.group(request.text("group")?)?;
-    connection.succeed(
-        request.head,
-        json!(Config::of(&group.name, group.settings.clone(), &GroupAttributes::of(&group)))
-            .to_string()
-            .into(),
-    );
+pub async fn update_each(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Body {
+        group_config_list: Vec<Config>,
+    }
+    for config in serde_json::from_slice::<Body>(request.body())?.group_config_list {
+        put(&connection.broker, config).await?;
+    }
+    connection.succeed(request.head, Vec::new());
     Ok(())
+}
+
+fn config_of(group: &Group) -> Config {
+    Config::of(&group.name, group.settings.clone(), &GroupAttributes::of(group))
+}
+
+pub fn settings(connection: &Connection, request: &Command<'_>) -> Handled {
+    connection.succeed_with_json(request.head, &config_of(&*connection.broker.group(request.text("group")?)?))
+}
+
+pub async fn all_settings(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let (_turn, groups) = (connection.line.bulk_turn().await?, connection.broker.groups());
+    let table = BTreeMap::from_iter(groups.iter().map(|group| (&group.name, config_of(group))));
+    connection.succeed_with_json(request.head, &BTreeMap::from([("subscriptionGroupTable", table)]))
 }
 
 pub async fn delete(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
@@ -156,12 +174,5 @@ pub async fn set_mode(connection: &Rc<Connection>, request: &Command<'_>) -> Han
 pub async fn redrive(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
     let count = connection.broker.redrive(request.text("consumerGroup")?).await?;
     connection.succeed_with(request.head, "count", count);
-    Ok(())
-}
-
-pub async fn report(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    let _turn = connection.line.bulk_turn().await?;
-    let report = connection.broker.report(request.text("consumerGroup")?).await?;
-    connection.succeed(request.head, json!(report).to_string().into());
     Ok(())
 }

@@ -6,24 +6,30 @@ mod bodies;
 mod clients;
 mod group_attributes;
 mod groups;
+mod names;
 mod nodes;
 mod notices;
 mod offsets;
 mod pop;
+mod presence;
+mod progress;
 mod pull;
 mod query;
 mod recall;
 mod send;
+mod statistics;
+mod surveys;
 mod topics;
 mod transactions;
 mod visitors;
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use clients::names_consumers;
 
-use super::codec::Command;
 use super::codec::codes::{request, response};
+use super::codec::{Command, Head};
 use super::connection::Connection;
 use super::fault::Fault;
 
@@ -35,6 +41,8 @@ pub type Handled = Result<(), Fault>;
 pub struct Session {
     parked_sends: send::Parked,
     calls: notices::Calls,
+    /// The client id and the head of the last heartbeat.
+    identity: RefCell<(String, Head)>,
 }
 
 /// Never waits, so that no request holds up the next.
@@ -43,7 +51,7 @@ pub fn dispatch(connection: &Rc<Connection>, command: Command<'_>) {
     let head = command.head;
     let handled = match head.code {
         _ if connection.must_relay() => dispatch_out_of_office(connection, command),
-        _ if head.is_reply() => return connection.session.calls.answered(head),
+        _ if head.is_reply() => return connection.session.calls.answered(&command),
         request::SEND | request::SEND_COMPACT | request::SEND_BATCH => send::send(connection, command),
         _ => dispatch_to_node(connection, command)
             .unwrap_or_else(|command| dispatch_other(connection, command)),
@@ -57,7 +65,7 @@ pub fn dispatch(connection: &Rc<Connection>, command: Command<'_>) {
 fn dispatch_out_of_office(connection: &Rc<Connection>, command: Command<'_>) -> Handled {
     match command.head.code {
         _ if command.head.is_reply() => {
-            connection.session.calls.answered(command.head);
+            connection.session.calls.answered(&command);
             connection.relay(command)
         }
         request::PULL | request::LITE_PULL if !connection.broker.is_in_office() => {
@@ -81,7 +89,12 @@ fn dispatch_to_node<'a>(connection: &Rc<Connection>, command: Command<'a>) -> Re
         request::ADD_ROUTE => visitors::add_route(connection, &command),
         request::DELETE_ROUTE => visitors::delete_route(connection, &command),
         request::FORBID_WRITES | request::ALLOW_WRITES => visitors::set_writable(connection, &command),
-        request::TOPIC_NAMES => visitors::topic_names(connection, &command),
+        request::TOPIC_NAMES | request::SYSTEM_TOPIC_NAMES | request::BROKER_SYSTEM_TOPIC_NAMES => {
+            aside(connection, command, names::topics)
+        }
+        request::PUT_VALUE | request::GET_VALUE | request::DELETE_VALUE => {
+            aside(connection, command, names::value)
+        }
         _ => return Err(command),
     })
 }
@@ -118,15 +131,51 @@ fn dispatch_other(connection: &Rc<Connection>, command: Command<'_>) -> Handled 
         request::LOCK | request::UNLOCK => in_task(connection, command, clients::lock),
 
         request::UPDATE_TOPIC => in_task(connection, command, topics::update),
+        request::UPDATE_TOPICS => in_task(connection, command, topics::update_each),
         request::TOPIC_SETTINGS => topics::settings(connection, &command),
         request::DELETE_TOPIC => in_task(connection, command, topics::delete),
         request::PURGE => in_task(connection, command, topics::purge),
         request::UPDATE_GROUP => in_task(connection, command, groups::update),
+        request::UPDATE_GROUPS => in_task(connection, command, groups::update_each),
         request::GROUP_SETTINGS => groups::settings(connection, &command),
         request::DELETE_GROUP => in_task(connection, command, groups::delete),
         request::SET_CONSUME_MODE => in_task(connection, command, groups::set_mode),
         request::REDRIVE => in_task(connection, command, groups::redrive),
-        request::GROUP_REPORT => in_task(connection, command, groups::report),
+        _ => dispatch_survey(connection, command),
+    }
+}
+
+/// What only tools ask.
+fn dispatch_survey(connection: &Rc<Connection>, command: Command<'_>) -> Handled {
+    match request::widen(command.head.code) {
+        request::ALL_TOPICS => in_task(connection, command, topics::all_settings),
+        request::ALL_GROUPS => in_task(connection, command, groups::all_settings),
+        request::BROKER_SETTINGS => statistics::settings(connection, &command),
+        request::CHANGE_BROKER_SETTINGS => statistics::change_settings(connection, &command),
+        request::BROKER_STATUS => in_task(connection, command, statistics::status),
+        request::METER => in_task(connection, command, statistics::meter),
+
+        request::TOPIC_OFFSETS => in_task(connection, command, progress::topic),
+        request::GROUP_OFFSETS => in_task(connection, command, progress::group),
+        request::TIME_SPANS => in_task(connection, command, progress::time_spans),
+        request::GROUPS_OF_TOPIC => in_task(connection, command, progress::groups_of_topic),
+        request::TOPICS_OF_GROUP => in_task(connection, command, progress::topics_of_group),
+
+        request::CONSUMERS => in_task(connection, command, presence::consumers),
+        request::SUBSCRIPTION => in_task(connection, command, presence::subscription),
+        request::PRODUCERS => in_task(connection, command, presence::producers),
+        request::ALL_PRODUCERS => in_task(connection, command, presence::all_producers),
+        // A hand-over need not wait for the consumer's answer.
+        request::CONSUMER_STATE | request::CONSUME_DIRECTLY => aside(connection, command, presence::inquire),
+
+        request::OVERVIEW => in_task(connection, command, surveys::overview),
+        request::TOPIC_SUMMARIES => in_task(connection, command, surveys::topics),
+        request::TOPIC_REPORT => in_task(connection, command, surveys::topic),
+        request::GROUP_SUMMARIES => in_task(connection, command, surveys::groups),
+        request::GROUP_REPORT => in_task(connection, command, surveys::group),
+        request::PROGRESS => in_task(connection, command, surveys::progress),
+        request::FATES => in_task(connection, command, surveys::fates),
+        request::PENDING_TIMERS => in_task(connection, command, surveys::timers),
         code => Err(Fault::new(response::UNKNOWN_REQUEST, format!("request type {code} not supported"))),
     }
 }

@@ -9,9 +9,10 @@ use futures_channel::oneshot;
 use futures_lite::FutureExt;
 
 use super::bodies::offset_table;
-use crate::broker::{Client, names};
+use crate::broker::{Client, Inquiry, Introduction, names};
+use crate::remoting::client::successful;
 use crate::remoting::codec::codes::{request, response};
-use crate::remoting::codec::{Encoding, Head};
+use crate::remoting::codec::{Command, Encoding, FrameWriter, Head};
 use crate::remoting::connection::Connection;
 use crate::runtime::LocalFuture;
 use crate::store::message::Message;
@@ -19,11 +20,11 @@ use crate::store::offset_id;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// The requests whose replies are awaited, each of which is only a code.
+/// The requests whose replies are awaited.
 #[derive(Default)]
 pub struct Calls {
     last_opaque: Cell<i32>,
-    awaited: RefCell<HashMap<i32, oneshot::Sender<i32>>>,
+    awaited: RefCell<HashMap<i32, oneshot::Sender<Command<'static>>>>,
 }
 
 impl Calls {
@@ -33,14 +34,65 @@ impl Calls {
         Head::request(Encoding::Json, code, self.last_opaque.get())
     }
 
-    pub fn answered(&self, reply: Head) {
-        if let Some(caller) = self.awaited.borrow_mut().remove(&reply.opaque) {
-            let _ = caller.send(reply.code);
+    pub fn answered(&self, reply: &Command<'_>) {
+        if let Some(caller) = self.awaited.borrow_mut().remove(&reply.head.opaque) {
+            let _ = caller.send(reply.clone().into_owned());
         }
     }
 }
 
+impl Connection {
+    /// Gives the client's reply, if one comes in time.
+    fn call(
+        self: Rc<Self>,
+        code: i32,
+        body: &[u8],
+        fields: impl FnOnce(FrameWriter<'_>) -> FrameWriter<'_>,
+    ) -> LocalFuture<'static, Option<Command<'static>>> {
+        let (head, (answer, answered)) = (self.session.calls.head(code), oneshot::channel());
+        let is_sent = self.request(head, body, fields);
+        self.session.calls.awaited.borrow_mut().extend(is_sent.then_some((head.opaque, answer)));
+        Box::pin(async move {
+            let give_up = async {
+                self.broker.host.sleep(PATIENCE).await;
+                Err(oneshot::Canceled)
+            };
+            let reply = answered.or(give_up).await;
+            self.session.calls.awaited.borrow_mut().remove(&head.opaque);
+            reply.ok()
+        })
+    }
+}
+
 impl Client for Connection {
+    fn introduce(&self) -> Introduction {
+        let (client_id, Head { language, version, .. }) = self.session.identity.borrow().clone();
+        Introduction { client_id, address: self.line.stream.peer(), language: language.name(), version }
+    }
+
+    fn inquire(
+        self: Rc<Self>,
+        group: &str,
+        inquiry: Inquiry,
+    ) -> LocalFuture<'static, Result<Vec<u8>, String>> {
+        let (code, body, with_threads) = match inquiry {
+            Inquiry::State { with_threads } => (request::CONSUMER_STATE, Vec::new(), with_threads),
+            Inquiry::Consume(record) => (request::CONSUME_DIRECTLY, record, false),
+        };
+        let reply = self.clone().call(code, &body, |fields| {
+            fields
+                .field("consumerGroup", group)
+                .field("clientId", &self.session.identity.borrow().0)
+                .field("brokerName", &self.broker.config.broker_name)
+                .field("jstackEnable", with_threads.to_string())
+        });
+        Box::pin(async move {
+            let reply =
+                reply.await.ok_or_else(|| format!("the consumer did not answer within {PATIENCE:?}"))?;
+            successful(&reply).map(|it| it.body().into()).map_err(|problem| format!("the consumer {problem}"))
+        })
+    }
+
     fn members_changed(&self, group: &str) {
         let head = self.session.calls.head(request::MEMBERS_CHANGED).one_way();
         self.request(head, &[], |fields| fields.field("consumerGroup", group));
@@ -54,8 +106,7 @@ impl Client for Connection {
     }
 
     fn deliver_reply(self: Rc<Self>, reply: &Message<'_>) -> LocalFuture<'static, bool> {
-        let head = self.session.calls.head(request::DELIVER_REPLY);
-        let is_sent = self.request(head, reply.body, |fields| {
+        let answer = self.call(request::DELIVER_REPLY, reply.body, |fields| {
             fields
                 .field("producerGroup", "CLIENT_INNER_PRODUCER")
                 .field("topic", reply.topic)
@@ -72,17 +123,7 @@ impl Client for Connection {
                 .field("storeHost", format!("{}:{}", reply.store_host.ip(), reply.store_host.port()))
                 .number("storeTimestamp", reply.stored_at)
         });
-        let (answer, answered) = oneshot::channel();
-        self.session.calls.awaited.borrow_mut().extend(is_sent.then_some((head.opaque, answer)));
-        Box::pin(async move {
-            let give_up = async {
-                self.broker.host.sleep(PATIENCE).await;
-                Err(oneshot::Canceled)
-            };
-            let code = answered.or(give_up).await;
-            self.session.calls.awaited.borrow_mut().remove(&head.opaque);
-            code == Ok(response::SUCCESS)
-        })
+        Box::pin(async { answer.await.is_some_and(|it| it.head.code == response::SUCCESS) })
     }
 
     fn check_transaction(&self, half: &Message<'_>) -> bool {

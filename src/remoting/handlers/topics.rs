@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use serde::Deserialize;
 use serde_json::json;
 
 use super::Handled;
 use super::attributes::Attributes;
-use crate::broker::{Permission, TopicSettings};
+use crate::broker::{Broker, Permission, Topic, TopicSettings};
 use crate::cluster::{Share, Whereabouts};
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::response;
 use crate::remoting::connection::Connection;
 use crate::remoting::fastjson::with_bare_ids;
 use crate::remoting::fault::Fault;
+use crate::remoting::topic_table::TopicConfig;
 
 /// From this version on, Java reads routes as standard JSON.
 const STANDARD_JSON_SINCE: i32 = 401;
@@ -76,33 +78,57 @@ fn broker_data(broker: &Whereabouts) -> serde_json::Value {
     })
 }
 
+async fn put(broker: &Rc<Broker>, name: &str, settings: TopicSettings, changes: &str) -> Handled {
+    let mut attributes = broker.topic(name).map(|topic| Attributes::of(&topic)).unwrap_or_default();
+    attributes.change(changes)?;
+    let settings = TopicSettings { message_type: attributes.message_type, ..settings };
+    Ok(broker.put_topic(name, settings, attributes.policy).await?)
+}
+
 pub async fn update(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    let name = request.optional_text("topic")?.unwrap_or_default();
-    let mut attributes =
-        connection.broker.topic(name).map(|topic| Attributes::of(&topic)).unwrap_or_default();
-    attributes.change(request.optional_text("attributes")?.unwrap_or_default())?;
     let settings = TopicSettings {
-        message_type: attributes.message_type,
-        read_queues: request.number("readQueueNums")?,
         write_queues: request.number("writeQueueNums")?,
         permission: Permission(request.number("perm")?),
+        ..TopicSettings::with_queues(request.number("readQueueNums")?)
     };
-    connection.broker.put_topic(name, settings, attributes.policy).await?;
+    let (name, changes) = (request.optional_text("topic")?, request.optional_text("attributes")?);
+    put(&connection.broker, name.unwrap_or_default(), settings, changes.unwrap_or_default()).await?;
     connection.succeed(request.head, Vec::new());
     Ok(())
 }
 
-pub fn settings(connection: &Connection, request: &Command<'_>) -> Handled {
-    let topic = connection.broker.topic(request.text("topic")?)?;
-    let config = json!({
-        "attributes": Attributes::of(&topic).to_json(),
+pub async fn update_each(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Body {
+        topic_config_list: Vec<TopicConfig>,
+    }
+    for config in serde_json::from_slice::<Body>(request.body())?.topic_config_list {
+        let changes = Vec::from_iter(config.attributes.iter().map(|(name, value)| format!("{name}={value}")));
+        put(&connection.broker, &config.topic_name, config.settings(), &changes.join(",")).await?;
+    }
+    connection.succeed(request.head, Vec::new());
+    Ok(())
+}
+
+fn config_of(topic: &Topic) -> serde_json::Value {
+    json!({
+        "attributes": Attributes::of(topic).to_json(),
         "perm": topic.settings.permission.0,
         "readQueueNums": topic.settings.read_queues,
         "topicName": topic.name,
         "writeQueueNums": topic.settings.write_queues,
-    });
-    connection.succeed(request.head, config.to_string().into());
-    Ok(())
+    })
+}
+
+pub fn settings(connection: &Connection, request: &Command<'_>) -> Handled {
+    connection.succeed_with_json(request.head, &config_of(&*connection.broker.topic(request.text("topic")?)?))
+}
+
+pub async fn all_settings(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let (_turn, topics) = (connection.line.bulk_turn().await?, connection.broker.topics());
+    let table = BTreeMap::from_iter(topics.iter().map(|topic| (&topic.name, config_of(topic))));
+    connection.succeed_with_json(request.head, &BTreeMap::from([("topicConfigTable", table)]))
 }
 
 pub async fn delete(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {

@@ -135,9 +135,3 @@ pub fn set_writable(connection: &Connection, request: &Command<'_>) -> Handled {
     );
     Ok(())
 }
-
-pub fn topic_names(connection: &Connection, request: &Command<'_>) -> Handled {
-    let all = connection.line.cluster.topic_names();
-    connection.succeed(request.head, json!({"topicList": all}).to_string().into());
-    Ok(())
-}

@@ -189,6 +189,15 @@ impl Index {
         self.segments.borrow().iter().filter(overlaps).map(|segment| segment.summary.header.id).collect()
     }
 
+    pub fn earliest(&self) -> Option<Millis> {
+        self.segments
+            .borrow()
+            .iter()
+            .map(|segment| segment.shape())
+            .find(|it| it.messages > 0)
+            .map(|it| it.earliest)
+    }
+
     /// None if the segment has been dropped.
     fn with_segment<T>(&self, id: SegmentId, visit: impl FnOnce(&mut Segment) -> T) -> Option<T> {
         let mut segments = self.segments.borrow_mut();

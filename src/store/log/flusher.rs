@@ -23,9 +23,11 @@ impl Log {
                     .filter(|segment| segment.header.id <= written.segment())
                     .filter_map(|segment| segment.file.clone())
                     .collect();
+                let begun = self.host.uptime();
                 for file in files {
                     file.sync().await?;
                 }
+                self.flush_times.borrow_mut().record(self.host.uptime() - begun, 1);
                 self.advance_durable(written);
                 self.advance_committed();
             }

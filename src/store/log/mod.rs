@@ -25,7 +25,7 @@ use watermark::Watermark;
 
 use super::folder::{Folder, Handle};
 use super::{Position, SegmentId};
-use crate::runtime::{BLOCK, Bell, Host};
+use crate::runtime::{BLOCK, Bell, Host, Timings};
 
 /// Each run starts with a segment of this size or less, and doubles it up to the configured one.
 const FIRST_CAPACITY: usize = 4 << 20;
@@ -112,6 +112,7 @@ pub struct Log {
     pub committed: Watermark,
     /// Up to here the log is durable wherever it must be.
     pub safe: Watermark,
+    pub flush_times: RefCell<Timings>,
     /// How far the other copies that count reach.
     others: Cell<Extent>,
     writer: Bell,
@@ -156,6 +157,7 @@ impl Log {
             committed: Watermark::new(agreed),
             safe: Watermark::new(agreed),
             others: Cell::new(if settings.is_replica { Extent::at(agreed) } else { Extent::ENDLESS }),
+            flush_times: RefCell::default(),
             writer: Bell::default(),
             flusher: Bell::default(),
             flush_now: Bell::default(),

@@ -28,13 +28,16 @@ struct Write {
     end: Position,
 }
 
-impl Write {
-    async fn perform(self) -> Result<Position> {
-        self.file.write(self.at, self.buffer).await.map(|()| self.end)
-    }
-}
-
 impl Log {
+    async fn perform(&self, Write { file, at, buffer, end }: Write) -> Result<Position> {
+        let begun = self.host.uptime();
+        file.write(at, buffer).await?;
+        if self.flush == Flush::Sync {
+            self.flush_times.borrow_mut().record(self.host.uptime() - begun, 1);
+        }
+        Ok(end)
+    }
+
     /// Ends at the first failed write, after which nothing more is committed.
     pub async fn write_forever(&self) -> Result<Infallible> {
         // Completions come out in the order of the writes, so only a gap-free prefix ever counts.
@@ -45,7 +48,7 @@ impl Log {
                     self.advance_written(end?);
                 }
                 match self.next_write(in_flight.len()) {
-                    Some(write) => in_flight.push_back(write.perform()),
+                    Some(write) => in_flight.push_back(self.perform(write)),
                     None => ready!(self.writer.poll(context)),
                 }
             }

@@ -1,4 +1,4 @@
-//! A line as the byte stream that `h2` and `rustls` expect.
+//! A line as the byte stream that `h2`, `hyper` and `rustls` expect.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -12,7 +12,7 @@ use futures_channel::oneshot;
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::edge::Line;
+use super::Line;
 use crate::runtime::LocalFuture;
 
 /// All connections of a core share one. `h2` alone would ask the socket for a few kilobytes at a time.
@@ -28,6 +28,10 @@ pub struct Pipe {
 }
 
 impl Pipe {
+    pub fn read_buffer(len: usize) -> ReadBuffer {
+        Rc::new(RefCell::new(vec![0; len].into()))
+    }
+
     pub fn new(line: Rc<Line>, read_buffer: ReadBuffer) -> Self {
         Self { line, read_buffer, ahead: Bytes::new(), delay: None }
     }

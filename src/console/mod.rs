@@ -1,0 +1,6 @@
+//! The HTTP port: metrics, health and readiness.
+
+mod metrics;
+mod server;
+
+pub use server::Server;
