@@ -19,7 +19,7 @@ pub fn claim(directories: &[PathBuf]) -> anyhow::Result<(Vec<PathBuf>, Vec<Lock>
             directory.display()
         );
         let lock = Lock::take(&directory)?;
-        preflight::check_directory(&directory)?;
+        preflight::check_directory(&directory, "probe.tmp")?;
         claimed.extend([(directory, lock)]);
     }
     Ok(claimed)

@@ -5,12 +5,14 @@ mod bench;
 mod config;
 mod control;
 mod directories;
+mod doctor;
 mod migrate;
 mod peers;
 mod serve;
 mod settings;
 mod store;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -33,6 +35,15 @@ enum Command {
     /// Every setting can also be given as a PINTLE_ variable, or as a key in the --config file.
     /// A flag wins over a variable, and a variable over the file.
     Serve(Box<settings::Settings>),
+    /// Check that this host is fit to serve with the given settings, and time its disks
+    ///
+    /// It is safe beside a running broker. Exits with a failure if a check fails, but not for a warning.
+    Doctor(Box<doctor::DoctorArgs>),
+    /// Convert Apache RocketMQ's broker.conf, or list the settings
+    #[command(subcommand)]
+    Config(config::command::Command),
+    /// Print a script that makes a shell complete pintle's commands and flags
+    Completions { shell: clap_complete::Shell },
     /// Measure a broker, pintle or Apache RocketMQ, and check what it delivers
     ///
     /// Exits with a failure if a message is lost, duplicated, reordered or damaged.
@@ -73,6 +84,9 @@ pub fn run() -> ExitCode {
         Command::Migrate(command) => administer(command, migrate::run),
         Command::Store(command) => store::run(command),
         Command::Serve(settings) => serve::run(*settings).map(|()| ExitCode::SUCCESS),
+        Command::Doctor(args) => doctor::run(*args),
+        Command::Config(command) => config::command::run(command).map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => print_completions(shell).map(|()| ExitCode::SUCCESS),
         Command::Bench(args) => bench::run(*args),
     });
     outcome.unwrap_or_else(|error| {
@@ -89,13 +103,24 @@ fn administer<C: Send + 'static>(
 }
 
 fn parse() -> anyhow::Result<Command> {
-    let cli = Cli::command().mut_subcommand("serve", config::with_variables);
+    const WITH_SETTINGS: [&str; 2] = ["serve", "doctor"];
+    let cli =
+        WITH_SETTINGS.iter().fold(Cli::command(), |cli, it| cli.mut_subcommand(it, config::with_variables));
     let mut matches = cli.clone().get_matches();
-    if let Some(file) = matches.subcommand_matches("serve").and_then(config::file_named_in) {
-        let serve = config::with_file(cli.find_subcommand("serve").expect("it matched").clone(), &file)?;
-        matches = cli.mut_subcommand("serve", |_| serve).get_matches();
+    if let Some((name, given)) = matches.subcommand().filter(|(name, _)| WITH_SETTINGS.contains(name))
+        && let Some(file) = config::file_named_in(given)
+    {
+        let command = config::with_file(cli.find_subcommand(name).expect("it matched").clone(), &file)?;
+        matches = cli.mut_subcommand(name, |_| command).get_matches();
     }
     Ok(Cli::from_arg_matches(&matches)?.command)
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "pintle", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
 }
 
 fn report(error: impl Into<anyhow::Error>) {

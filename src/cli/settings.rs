@@ -35,11 +35,11 @@ pub struct Settings {
     pub grpc_port: u16,
 
     /// A PEM certificate chain for TLS on the gRPC port [default: a self-signed one, made at each start]
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    #[arg(long, value_name = "FILE")]
     pub tls_certificate: Option<PathBuf>,
 
     /// The PEM key of that certificate
-    #[arg(long, value_name = "FILE", requires = "tls_certificate")]
+    #[arg(long, value_name = "FILE")]
     pub tls_key: Option<PathBuf>,
 
     /// The broker's address as clients reach it through NAT or a container's port mapping
@@ -100,6 +100,12 @@ pub struct Settings {
 
     #[command(flatten)]
     pub cluster: super::peers::Peers,
+}
+
+impl Settings {
+    pub fn cpus(&self) -> Cpus {
+        self.cpus.clone().unwrap_or_else(Cpus::allowed)
+    }
 }
 
 fn host(name: &str) -> std::io::Result<IpAddr> {

@@ -14,6 +14,8 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 const NEVER_PREEMPT: Duration = Duration::from_hours(24 * 365);
 /// Buffers registered with the kernel. They stay resident, so larger I/O borrows from the heap.
 const REGISTERED_MEMORY: usize = 2 << 20;
+/// Each of a core's three rings registers the buffers, and takes a little itself.
+pub const LOCKED_MEMORY: u64 = 3 * (REGISTERED_MEMORY as u64 + (128 << 10));
 
 /// Distinct CPUs that this process may run on, written as `taskset` writes them: `0-3,8`.
 #[derive(Clone, Debug, PartialEq)]

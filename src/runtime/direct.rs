@@ -24,6 +24,14 @@ impl DirectDisk {
     }
 }
 
+impl Space {
+    /// Of the real file system that holds `directory`.
+    pub fn of(directory: &Path) -> io::Result<Self> {
+        let stats = rustix::fs::statvfs(directory)?;
+        Ok(Self { free: stats.f_bavail * stats.f_frsize, total: stats.f_blocks * stats.f_frsize })
+    }
+}
+
 /// Drops glommio's own account of the path and descriptor: callers name the file better.
 fn plain(error: GlommioError<()>) -> io::Error {
     match error {
@@ -57,8 +65,7 @@ impl Disk for DirectDisk {
     }
 
     fn space(&self, directory: &Path) -> io::Result<Space> {
-        let stats = rustix::fs::statvfs(directory)?;
-        Ok(Space { free: stats.f_bavail * stats.f_frsize, total: stats.f_blocks * stats.f_frsize })
+        Space::of(directory)
     }
 
     fn list<'a>(&'a self, directory: &'a Path) -> LocalFuture<'a, io::Result<Vec<String>>> {

@@ -2,6 +2,7 @@
 
 mod core;
 mod membership;
+pub mod plan;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -10,59 +11,33 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
 use bytesize::ByteSize;
 use futures_channel::oneshot;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::core::{Core, Front};
+use self::plan::{Plan, divide_descriptors};
 use super::settings::Settings;
 use super::{control, directories, fail};
-use crate::broker::{Config, Retention};
+use crate::broker::Config;
 use crate::cluster::charter::Kind;
 use crate::cluster::controller::Papers;
 use crate::cluster::visitors::Visitors;
-use crate::edge::{Advertised, MAX_TURNED_AWAY, Reception, tls};
+use crate::edge::{Advertised, Reception};
 use crate::runtime::cores::{self, Cpus};
 use crate::runtime::net::Port;
 use crate::runtime::{Machine, mailbox, preflight, process};
 use crate::store::offline::backup;
 use crate::store::{Flush, Form, Layout};
 
-const MAX_OPEN_FILES: usize = 256;
-/// Its rings and wake-ups, files that are still being read after they have left the cache, and the process's own.
-const FILES_PER_CORE: usize = 48;
-const FILES_PER_SHARD: usize = 16;
-const FILES_FOR_PEERS: usize = 512;
-const MEMORY_PER_CONNECTION: usize = 16 << 10;
 /// Lets the last acknowledgements cross cores and leave their sockets.
 const FAREWELL: Duration = Duration::from_millis(50);
 
 pub fn run(settings: Settings) -> anyhow::Result<()> {
-    let cpus = settings.cpus.clone().unwrap_or_else(Cpus::allowed);
+    let Plan { cpus, place, mut config, tls } = Plan::new(&settings)?;
     let cores = cpus.as_slice().len();
-    let place = settings.place()?;
-    let mut config = Config {
-        cluster_name: settings.cluster_name.clone(),
-        broker_name: settings.broker_name.clone(),
-        auto_create_topics: settings.auto_create_topics.unwrap_or(settings.name_servers.is_empty()),
-        flush: settings.flush,
-        memory: settings
-            .memory
-            .map_or_else(|| preflight::total_memory().map(|all| all / 4), |size| Ok(size.0))?
-            as usize,
-        open_files: MAX_OPEN_FILES,
-        retention: Retention {
-            age: settings.retention,
-            size: settings.retention_size,
-            when_full: settings.when_full,
-        },
-        disk_reserve: settings.disk_reserve.map(|size| size.0),
-        is_replica: place.is_some(),
-    };
-    config.check(cores)?;
-    let tls = tls::acceptor(settings.tls_certificate.as_deref().zip(settings.tls_key.as_deref()))?;
     preflight::check_kernel()?;
     let (data_dirs, _locks) = directories::claim(&settings.data_dir)?;
     let name_server =
@@ -155,24 +130,6 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     std::thread::sleep(FAREWELL);
     tracing::info!("stopped cleanly");
     Ok(())
-}
-
-/// How many files each core may keep open for reading, and how many connections that leaves room for.
-fn divide_descriptors(cores: usize, shards: usize, config: &Config) -> anyhow::Result<(usize, usize)> {
-    let limit = preflight::open_file_limit();
-    let open_files = (limit / 8 / cores).clamp(4, MAX_OPEN_FILES);
-    let needed = MAX_TURNED_AWAY
-        + cores * (open_files + FILES_PER_CORE)
-        + shards * FILES_PER_SHARD
-        + if config.is_replica { FILES_FOR_PEERS + shards * FILES_PER_SHARD } else { 0 };
-    ensure!(
-        limit > needed,
-        "the limit of open files is {limit}, and the broker itself needs {needed}; raise it with `ulimit -n 65536` \
-         or systemd's LimitNOFILE=65536"
-    );
-    // A connection that is forwarded takes two.
-    let descriptors = (limit - needed) / if config.is_replica { 2 } else { 1 };
-    Ok((open_files, descriptors.min(config.memory / MEMORY_PER_CONNECTION)))
 }
 
 fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<Port> {
