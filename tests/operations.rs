@@ -162,7 +162,9 @@ fn exit_codes_tell_a_failure_from_a_mistake_an_absence_and_an_alert() {
 fn a_message_is_followed_from_its_queue_through_retries_to_the_dead_letters_and_back() {
     let mut desk = Desk::start(&[]);
     let (member, _picky) = (desk.join("g", "*"), desk.join("picky", "blue"));
-    ["send T x --queue 0", "send T x --queue 0 -k k", "send T y --queue 0 -k dying"].map(|it| desk.run(it));
+    for words in ["x", "x -k k", "y -k dying"] {
+        desk.run(&format!("send T {words} --queue 0"));
+    }
     assert_eq!(desk.fate("k", "picky"), json!({"state": "filtered"}));
     assert_eq!(desk.fate("k", "g"), json!({"state": "waiting", "behind": 1, "members": 1}));
     drop(member);
@@ -203,7 +205,9 @@ fn a_message_is_followed_from_its_queue_through_retries_to_the_dead_letters_and_
 fn a_rewind_does_what_its_preview_says_and_only_when_told() {
     let mut desk = Desk::start(&[]);
     let _member = desk.join("g", "*");
-    ["0", "0", "0", "1", "1"].map(|queue| desk.run(&format!("send T x --queue {queue}")));
+    for queue in [0, 0, 0, 1, 1] {
+        desk.run(&format!("send T x --queue {queue}"));
+    }
     desk.commit("g", ("T", 0), 2);
     desk.shows("group lag g", &["T broker-a/0 2 3 1", "T broker-a/1 0 2 2"]);
     desk.shows("group rewind g --to -1h --preview", &["T broker-a 2 0"]);
@@ -221,8 +225,9 @@ fn timers_are_listed_soonest_first_without_those_that_are_recalled() {
     let mut desk = Desk::start(&[]);
     assert_eq!(desk.run("timers"), "no timer is pending\n");
     desk.run("topic create U");
-    ["T x --delay 2h -k later", "U x --delay 90m -k other", "T x --delay 1h -k sooner"]
-        .map(|it| desk.run(&format!("send {it}")));
+    for words in ["T x --delay 2h -k later", "U x --delay 90m -k other", "T x --delay 1h -k sooner"] {
+        desk.run(&format!("send {words}"));
+    }
     let doomed =
         desk.client.ok(&Request::send("T", 0, "x").with("i", "TIMER_DELAY_SEC\u{1}600\u{2}KEYS\u{1}doomed"));
     let keys = |desk: &Desk, words| {
