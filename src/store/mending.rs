@@ -175,10 +175,13 @@ pub async fn discard_damage<L: Ledger>(
 ) -> Result<()> {
     let (folder, cache) = (layout.folder(roots, shard), Rc::new(Cache::new(0, 1)));
     let recover = async {
-        Recovery::<L>::begin(&folder, layout.identity, shard, &cache).await?.run(Mode::Discarding).await
+        let recovery = Recovery::<L>::begin(&folder, layout.identity, shard, &cache).await?;
+        recovery.run(Mode::Discarding).await.map(|()| recovery.state.next_segment() > 0)
     };
     match recover.await {
-        Err(error) if error.is_damage() => empty(&folder, host, layout.identity, shard).await,
-        outcome => outcome,
+        Ok(true) => Ok(()),
+        Err(error) if !error.is_damage() => Err(error),
+        // Recovery cuts only a segment that it has replayed some of.
+        _ => empty(&folder, host, layout.identity, shard).await,
     }
 }

@@ -50,7 +50,16 @@ impl<L: Ledger> Store<L> {
         let Some((among, limit, hint)) = search else { return Ok(Vec::new()) };
         let searched = among.as_ref().is_some_and(|among| among.start() < among.end());
         let entries = match among {
-            Some(among) => self.state.index.locate(key, offset, limit, among, hint).await?,
+            Some(among) => {
+                let locate = || self.state.index.locate(key, offset, limit, among.clone(), hint);
+                match (locate().await, self.state.index.last_unsound.get()) {
+                    (Err(error), Some(segment)) if error.is_damage() && self.settings.is_replica => {
+                        Box::pin(self.await_mending(segment)).await;
+                        locate().await?
+                    }
+                    (located, _) => located?,
+                }
+            }
             None => Vec::new(),
         };
         let Some(first) = entries.first() else {

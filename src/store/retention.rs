@@ -146,6 +146,8 @@ impl<L: Ledger> Store<L> {
     async fn remove_dropped(&self) -> Result<()> {
         while let Some(summary) = self.state.index.oldest_dropped() {
             self.flush().await;
+            // A follower that is catching up can hear of the drop before it has sealed the segment.
+            self.sealed(summary.end).await;
             // One at a time, so that what a crash leaves has no gap.
             let (segment, blocks) = (summary.header.id, summary.end.offset().div_ceil(BLOCK));
             for (name, pages) in [(Name::Index(segment), summary.index_pages()), (Name::Log(segment), blocks)]

@@ -5,7 +5,7 @@ mod entry;
 mod file;
 mod memory;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops::{ControlFlow, Range, RangeInclusive};
 use std::rc::Rc;
@@ -83,13 +83,22 @@ pub struct Index {
     /// Those before them whose files may still be there.
     dropped: RefCell<VecDeque<Summary>>,
     rebuilding: Mutex<()>,
+    /// The last segment whose index could not be rebuilt, as its log is damaged.
+    pub last_unsound: Cell<Option<SegmentId>>,
 }
 
 impl Index {
     pub fn new(folder: Folder, cache: Rc<Cache>, sealed: Vec<Summary>) -> Self {
         let segments =
             RefCell::new(sealed.into_iter().map(|summary| Segment { summary, memory: None }).collect());
-        Self { folder, cache, segments, dropped: RefCell::default(), rebuilding: Mutex::new(()) }
+        Self {
+            folder,
+            cache,
+            segments,
+            dropped: RefCell::default(),
+            rebuilding: Mutex::new(()),
+            last_unsound: Cell::new(None),
+        }
     }
 
     pub fn summaries(&self) -> Vec<Summary> {
@@ -374,6 +383,7 @@ impl Index {
         };
         let sound_to = header.scan(&self.folder, add).await?;
         if sound_to != end {
+            self.last_unsound.set(Some(id));
             return Err(self.folder.damaged(header.name(), sound_to.offset(), "a record fails its checksum"));
         }
         memory.file();
