@@ -61,10 +61,9 @@ impl Convoy {
         self.followers.get_mut(&node).filter(|progress| progress.stream == Some(stream))
     }
 
-    pub fn confirm(&mut self, follower: (NodeId, u64), extent: Extent, now: Duration) {
-        if let Some(progress) = self.progress(follower) {
-            (progress.extent, progress.heard_at) = (extent, now);
-        }
+    /// Says whether the stream still counts. One that was held up on its way can take the place of a newer.
+    pub fn confirm(&mut self, follower: (NodeId, u64), extent: Extent, now: Duration) -> bool {
+        self.progress(follower).map(|progress| (progress.extent, progress.heard_at) = (extent, now)).is_some()
     }
 
     pub fn leave(&mut self, follower: (NodeId, u64)) {
@@ -228,7 +227,7 @@ mod tests {
 
         convoy.wait_for(set(&[2]));
         convoy.join(2, at(600), time(2000));
-        convoy.confirm(follower, Extent::at(at(600)), time(2000));
+        assert!(!convoy.confirm(follower, Extent::at(at(600)), time(2000)));
         assert_eq!(convoy.others(), Extent::default());
     }
 }

@@ -120,7 +120,10 @@ impl Node {
                 match wire.next().await?.0 {
                     Want::Reached(extent) => {
                         heard_at.set(self.now());
-                        copy.revise_convoy(|convoy| convoy.confirm(follower, extent, heard_at.get()));
+                        let confirm = |convoy: &mut Convoy| convoy.confirm(follower, extent, heard_at.get());
+                        if copy.revise_convoy(confirm) != Some(true) {
+                            return Ok(());
+                        }
                     }
                     Want::Unsound(segment) => copy.store.suspect(segment),
                     _ => return Ok(()),

@@ -10,6 +10,7 @@ use event_listener::Event;
 use futures_lite::FutureExt;
 
 use super::folder::{Folder, Handle, Name};
+use super::index::Summary;
 use super::log::Groups;
 use super::recovery::{Mode, Recovery};
 use super::{
@@ -89,6 +90,10 @@ impl<L: Ledger> Store<L> {
             }
         };
         cleared.or(self.host.sleep(PATIENCE)).await;
+        // A read that was under way when the file was replaced may have left the damage in the cache.
+        if let Some(Summary { header, end, .. }) = self.state.index.sealed(segment) {
+            self.cache.forget(header.shard, header.name(), end.offset().div_ceil(BLOCK));
+        }
     }
 
     /// The header and end of a segment whose file will not change again. A master sees to that first.

@@ -25,6 +25,7 @@ pub struct History {
     /// By queue: who was last told that it has the lock, and when it asked.
     locks: RefCell<BTreeMap<u32, (u64, Duration)>>,
     count: Cell<u64>,
+    pub has_damage: Cell<bool>,
 }
 
 fn pull<'a>(broker: &Broker, topic: &'a str, queue: u32, offset: u64) -> Pull<'a> {
@@ -65,7 +66,9 @@ impl History {
     /// One request. It may never return.
     pub async fn act(&self, broker: &Rc<Broker>) {
         if let Err(refusal) = self.try_to_act(broker).await {
-            assert_eq!(refusal.reason, Reason::Unavailable, "{refusal}");
+            // The only sound copy may be out of reach for now. The final check allows no such thing.
+            let is_unmended = self.has_damage.get() && refusal.remark.contains("is damaged");
+            assert!(refusal.reason == Reason::Unavailable || is_unmended, "{refusal}");
         }
     }
 

@@ -173,6 +173,7 @@ impl Run {
         }
         self.crash(victim);
         self.tally.spoilt_disks += 1;
+        self.history.has_damage.set(true);
         let (storage, logs) = (self.site.machines[victim].storage.borrow().clone(), self.logs(victim));
         // Near the end of a log, the least is there to give the damage away.
         let is_newest =
