@@ -30,6 +30,8 @@ struct Cluster {
     /// How many nodes `--peers` lists.
     peers: usize,
     nodes: Vec<(TempDir, Option<Broker>)>,
+    /// The flag with which commands sign.
+    secret: Option<String>,
 }
 
 #[track_caller]
@@ -48,7 +50,7 @@ impl Cluster {
     /// None of its nodes is started.
     fn of(peers: usize) -> Self {
         let subnet = format!("127.{}.{}", fastrand::u8(10..), fastrand::u8(..));
-        Self { subnet, peers, nodes: (0..5).map(|_| (scratch(), None)).collect() }
+        Self { subnet, peers, secret: None, nodes: (0..5).map(|_| (scratch(), None)).collect() }
     }
 
     /// Returns when every broker has all its replicas in sync. Each node has these further flags.
@@ -71,6 +73,7 @@ impl Cluster {
         let mut command = common::serve(self.nodes[node].0.path());
         command.args(["--bind", &self.host(node), "--cluster-port", &CLUSTER_PORT.to_string()]);
         command.args(["--name-server-port", "29876", "--broker-port", "20911", "--grpc-port", "28081"]);
+        command.args(["--http-port", "28080"]);
         command
     }
 
@@ -98,15 +101,13 @@ impl Cluster {
 
     fn admin(&self, node: usize, words: &[&str]) -> Command {
         let mut command = pintle();
-        command.args(words).args(["-n", &self.address(node, 29876).to_string()]);
+        command.args(words).args(["-n", &self.address(node, 29876).to_string()]).args(&self.secret);
         command
     }
 
     #[track_caller]
     fn ask(&self, node: usize, words: &[&str]) -> String {
-        let output = self.admin(node, words).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+        common::output_of(&mut self.admin(node, words))
     }
 
     /// The brokers as `node` sees them, once that is `wanted`.
@@ -534,4 +535,60 @@ fn host_names_serve_as_addresses_and_a_node_can_move_to_another() {
     });
     cluster.ask(0, &["cluster", "hand-over", "localhost"]);
     assert_eq!(texts(moved.client().bodies("T", 0)), ["kept"]);
+}
+
+#[test]
+fn users_reach_every_node_and_broker_and_fail_over_and_any_node_has_the_console() {
+    let files = scratch();
+    let secret = files.path().join("secret");
+    std::fs::write(&secret, "the admin's").unwrap();
+    let (own, given) =
+        (format!("--admin-secret-file={}", secret.display()), format!("--secret-file={}", secret.display()));
+    let mut cluster = Cluster::of(3);
+    cluster.secret = Some(given);
+    [&[&*own][..], &[&own], &[&own, "--witness"]]
+        .iter()
+        .enumerate()
+        .for_each(|(node, it)| cluster.start(node, it));
+    (0..3).for_each(|node| cluster.await_health(node));
+    let shop = cluster.ask(2, &["user", "create", "shop", "--publish", "T", "--watch"]);
+    let (shop, login) = (shop.trim(), format!("shop:{}", shop.trim()));
+    cluster.ask(1, &["user", "create", "gone", "--admin"]);
+    cluster.ask(1, &["user", "delete", "gone", "--yes"]);
+
+    // A broker that joins later learns of them.
+    cluster.start(3, &[&own, "--broker-name", "broker-b"]);
+    cluster.await_health(3);
+    cluster.ask(0, &["topic", "create", "T"]);
+    let console = |cluster: &Cluster, node: usize, call: &str| {
+        cluster.nodes[node].1.as_ref().unwrap().console(call, &login)
+    };
+    for node in 0..4 {
+        eventually("the news of the user", || {
+            (console(&cluster, node, "GET /api/cluster").0 == 200).then_some(())
+        });
+        cluster.client(node).signing_as("shop", shop).ok(&Request::send("T", 0, "x"));
+        cluster.client(node).expect(response::NO_PERMISSION, &Request::send("T", 0, "x"));
+        cluster.client(node).expect(response::NO_PERMISSION, &Request::new(request::NODE_OPERATION));
+        assert_eq!(cluster.nodes[node].1.as_ref().unwrap().http("GET /readyz", "localhost").0, 200);
+    }
+    for (node, broker, count) in [(0, "a", 3), (1, "a", 3), (2, "a", 3), (3, "a", 3), (2, "b", 1)] {
+        let (_, page) =
+            console(&cluster, node, &format!("GET /api/topics?filter=T&sort=count&broker=broker-{broker}"));
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&page).unwrap()["rows"][0]["messages"], count);
+    }
+    assert!(!cluster.ask(0, &["user", "list", "--broker", "broker-b"]).contains("gone"));
+
+    let master = cluster.await_master(2, |_| true);
+    cluster.take(master).kill();
+    let master = cluster.await_master(2, |other| other != master);
+    cluster.client(master).signing_as("shop", shop).ok(&Request::send("T", 0, "x"));
+    cluster.ask(2, &["user", "disable", "shop", "--broker", "broker-b"]);
+    eventually("the news of the change", || {
+        (console(&cluster, master, "GET /api/session").0 == 401).then_some(())
+    });
+    cluster.take(master).kill();
+    eventually("a witness that is not ready", || {
+        (cluster.nodes[2].1.as_ref().unwrap().http("GET /readyz", "localhost").0 == 503).then_some(())
+    });
 }

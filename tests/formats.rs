@@ -16,6 +16,7 @@ use pintle::grpc::messages::{Message, Outcome, ReceiveRequest, Resource, SyncLit
 use pintle::remoting::codec::codes::request;
 use serde_json::json;
 
+const RIGHTS: [&str; 5] = ["publish", "subscribe", "admin_topic", "group", "admin_group"];
 const YEAR: &str = "31536000";
 
 fn kept(version: u32) -> PathBuf {
@@ -162,9 +163,28 @@ fn check_version_2(client: &mut Client, grpc: &Grpc) {
     assert_eq!(client.max_offset("X", 1), 1);
 }
 
+fn write_version_3(client: &mut Client, _: &Grpc) {
+    client.ok(&Request::topic("Q", 1).with("attributes", "+rate.limit=7"));
+    let every = ["admin".into(), "watch".into()].into_iter().chain(RIGHTS.map(|right| json!({right: "x*"})));
+    let user = json!({"secret": "kept secret", "revoked": [], "granted": Vec::from_iter(every)}).to_string();
+    client.user = Some(("keeper".into(), "kept secret".into()));
+    for name in ["keeper", "gone"] {
+        client.ok(&Request::new(request::ADD_USER).with("username", name).body(&*user));
+    }
+    client.ok(&Request::new(request::DELETE_USER).with("username", "gone"));
+}
+
+fn check_version_3(client: &mut Client, _: &Grpc) {
+    let users = json(&client.ok(&Request::new(request::USERS)));
+    assert_eq!((users.as_array().unwrap().len(), &users[0]["name"]), (1, &json!("keeper")));
+    assert_eq!(users[0]["rights"].as_array().unwrap()[2..], RIGHTS.map(|right| json!({right: "x*"})));
+    let topic = json(&client.ok(&Request::new(request::TOPIC_SETTINGS).with("topic", "Q")));
+    assert_eq!(topic["attributes"]["rate.limit"], "7");
+}
+
 #[test]
 fn every_released_format_opens_whole_with_and_without_its_derived_files() {
-    let checks: [fn(&mut Client, &Grpc); 2] = [check_version_1, check_version_2];
+    let checks: [fn(&mut Client, &Grpc); 3] = [check_version_1, check_version_2, check_version_3];
     for (version, keeps_derived) in (1..=checks.len()).flat_map(|version| [(version, true), (version, false)])
     {
         let data = scratch();
@@ -175,7 +195,11 @@ fn every_released_format_opens_whole_with_and_without_its_derived_files() {
         let dump = pintle().args(["store", "dump", "--data-dir"]).arg(data.path()).output().unwrap();
         let words: BTreeSet<_> =
             str::from_utf8(&dump.stdout).unwrap().split(|letter: char| !letter.is_alphabetic()).collect();
-        let kinds = ["Start Mark Padding message change timer Fired", "parked Tick Trim Drop Snapshot"];
+        let kinds = [
+            "Start Mark Padding message change timer Fired",
+            "parked Tick Trim Drop Snapshot",
+            "Account Quota",
+        ];
         assert!(
             dump.status.success() && kinds[..version].join(" ").split(' ').all(|kind| words.contains(kind)),
             "{words:?}"
@@ -183,11 +207,13 @@ fn every_released_format_opens_whole_with_and_without_its_derived_files() {
 
         assert!(Broker::start(data.path(), &[]).stop().success());
         let broker = Broker::start(data.path(), &[]);
-        checks[..version].iter().for_each(|check| check(&mut broker.client(), &Grpc::connect(broker.grpc)));
+        let client = || broker.client().signing_as("keeper", "kept secret");
+        let grpc = || Grpc::connect(broker.grpc).signing_as("keeper", "kept secret");
+        checks[..version].iter().for_each(|check| check(&mut client(), &grpc()));
         // The pending timer fires once its year is over, and is in the log until then.
         assert!(
             words.contains("pending")
-                && bodies(&mut broker.client(), "T", 1).iter().all(|it| it == "fired" || it == "pending")
+                && bodies(&mut client(), "T", 1).iter().all(|it| it == "fired" || it == "pending")
         );
     }
 }
@@ -195,14 +221,16 @@ fn every_released_format_opens_whole_with_and_without_its_derived_files() {
 #[test]
 #[ignore = "it writes the directory of the current format, which is done once"]
 fn write_the_current_format() {
-    let (data, target) = (scratch(), kept(2));
+    let (data, target) = (scratch(), kept(3));
     assert!(!target.exists(), "a released format is never written again");
     let broker = Broker::start(data.path(), &["--retention", "1s"]);
     expire_a_past(&mut broker.client());
     broker.kill();
     let broker = Broker::start(data.path(), &[]);
     let grpc = Grpc::connect(broker.grpc);
-    [write_version_1, write_version_2].iter().for_each(|write| write(&mut broker.client(), &grpc));
+    [write_version_1, write_version_2, write_version_3]
+        .iter()
+        .for_each(|write| write(&mut broker.client(), &grpc));
     assert!(broker.stop().success());
     convert(data.path(), &target, |bytes| zstd::encode_all(bytes, 19).unwrap());
 }

@@ -4,12 +4,11 @@ mod common;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use common::client::{Request, messages};
 use common::grpc::{Grpc, message, receiving, sending};
-use common::{Broker, failure_of, pintle, scratch, serve};
+use common::{Broker, pintle, scratch};
 use flate2::Compression;
 use flate2::read::{GzEncoder, ZlibEncoder};
 use pintle::grpc::MAX_CALLS;
@@ -20,7 +19,6 @@ use pintle::grpc::messages::*;
 use pintle::runtime::cores::Cpus;
 use pintle::store::message::MAX_BODY;
 use tempfile::TempDir;
-use tokio_rustls::rustls;
 
 fn start(flags: &[&str]) -> (Grpc, Broker, TempDir) {
     let data = scratch();
@@ -72,7 +70,7 @@ fn a_route_names_what_was_dialled_and_only_types_that_the_client_knows() {
         i32::from(broker.grpc.port())
     );
     for (version, types) in [("5.0.8", 4), ("5.1.0", 5), ("5.2.0", 6)] {
-        grpc.headers.splice(1.., [("x-mq-language", "JAVA"), ("x-mq-client-version", version)]);
+        grpc.headers.splice(1.., [("x-mq-language", "JAVA".into()), ("x-mq-client-version", version.into())]);
         assert_eq!(
             route(&grpc, "T", Endpoints::default())[0].accepted_types,
             (1..=types).collect::<Vec<_>>()
@@ -153,7 +151,7 @@ fn a_bad_send_gets_its_own_code_and_stores_nothing() {
         assert_eq!(grpc.finish(grpc.start_raw(method::SEND, bytes)).status().code, BAD_REQUEST);
     }
     assert_eq!(grpc.finish(grpc.start_raw("/no/such", whole)).grpc_status, transport::UNIMPLEMENTED);
-    grpc.headers.push(("x-mq-language", "RUST"));
+    grpc.headers.push(("x-mq-language", "RUST".into()));
     assert_eq!(grpc.status(method::SEND, &sending(message("T", ""))).code, BAD_REQUEST);
     grpc.headers.clear();
     assert_eq!(grpc.status(method::SEND, &sending(message("T", "m"))).code, CLIENT_ID_REQUIRED);
@@ -278,7 +276,7 @@ fn a_client_that_vanishes_or_cancels_gives_its_messages_back() {
 fn a_poll_ends_before_its_deadline_and_bad_settings_end_the_stream() {
     let (mut grpc, _broker, _data) = start(&[]);
     route(&grpc, "T", Endpoints::default());
-    grpc.headers.push(("grpc-timeout", "200m"));
+    grpc.headers.push(("grpc-timeout", "200m".into()));
     assert_eq!(grpc.status(method::RECEIVE, &receiving("G", "T", u64::MAX / 2)).code, MESSAGE_NOT_FOUND);
 
     let subscribing =
@@ -348,48 +346,4 @@ fn floods_of_resets_stalled_requests_and_other_protocols_hurt_no_one_else() {
     assert!(all_of(stranger).len() < 100);
     grpc.send(message("T", vec![1; MAX_BODY]));
     assert_eq!(grpc.receive(&receiving("G", "T", 5000))[0].body.len(), MAX_BODY);
-}
-
-#[test]
-fn a_given_certificate_is_shown_and_a_bad_one_is_named() {
-    let (data, files) = (scratch(), scratch());
-    let made = rcgen::generate_simple_self_signed(["mq.example".to_owned()]).unwrap();
-    let save = |name: &str, label: &str, der: &[u8]| {
-        let base64 = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, der);
-        let path = files.path().join(name);
-        std::fs::write(
-            &path,
-            format!("\u{feff}-----BEGIN {label}-----\r\n{base64}\r\n-----END {label}-----\r\n\r\n"),
-        )
-        .unwrap();
-        path.to_str().unwrap().to_owned()
-    };
-    let (chain, key) = (
-        save("chain", "CERTIFICATE", made.cert.der()),
-        save("key", "PRIVATE KEY", &made.signing_key.serialize_der()),
-    );
-    let other_key = save("other", "PRIVATE KEY", &rcgen::KeyPair::generate().unwrap().serialize_der());
-    for (chain, key, cause) in [
-        (&key, &key, "no PEM certificate"),
-        (&chain, &chain, "no unencrypted PEM key"),
-        (&chain, &other_key, "does not suit"),
-    ] {
-        let said = failure_of(serve(data.path()).args(["--tls-certificate", chain, "--tls-key", key]));
-        assert!(said.contains(cause), "{said}");
-    }
-
-    let broker = Broker::start(data.path(), &["--tls-certificate", &chain, "--tls-key", &key]);
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(made.cert.into()).unwrap();
-    let config = rustls::ClientConfig::builder_with_provider(pintle::edge::tls::cryptography());
-    let mut config = config
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    config.alpn_protocols = vec![b"h2".into()];
-    let mut client =
-        rustls::ClientConnection::new(Arc::new(config), "mq.example".try_into().unwrap()).unwrap();
-    client.complete_io(&mut TcpStream::connect(broker.grpc).unwrap()).unwrap();
-    assert_eq!((client.is_handshaking(), client.alpn_protocol()), (false, Some(&b"h2"[..])));
 }

@@ -36,9 +36,7 @@ impl Desk {
 
     #[track_caller]
     fn run(&self, words: &str) -> String {
-        let output = self.command(words).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+        common::output_of(&mut self.command(words))
     }
 
     /// With single spaces between the columns.
@@ -290,12 +288,17 @@ fn the_http_port_answers_probes_and_no_page_of_another_site() {
         (200, "GET /metrics", "LocalHost:1"),
         (403, "GET /metrics", "rebound.example:8080"),
         (403, "GET /metrics", "127.0.0.1.example"),
-        (404, "GET /", "localhost"),
+        (200, "GET /", "localhost"),
+        (404, "GET /../Cargo.toml", "localhost"),
+        (403, "GET /api/topics", "localhost"),
         (405, "POST /metrics", "localhost"),
         (400, "GET / x", "localhost"),
     ] {
         assert_eq!(broker.http(request, host).0, status, "{request} at {host}");
     }
+    let from_page =
+        |host| broker.http_with("GET /api/topics", &format!("Host: {host}\r\nx-pintle-console: 1")).0;
+    assert_eq!(["localhost:1", "rebound.example"].map(from_page), [200, 403]);
     let (taken, other) = (TcpListener::bind("127.0.0.1:0").unwrap(), scratch());
     let port = taken.local_addr().unwrap().port().to_string();
     assert!(

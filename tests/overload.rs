@@ -220,6 +220,7 @@ fn serve_here(data: &Path, is_stalled: Arc<AtomicBool>) -> (SocketAddr, oneshot:
             retention: Retention { age: 3_600_000, size: None, when_full: WhenFull::Refuse },
             disk_reserve: None,
             is_replica: false,
+            admittance: Default::default(),
         };
         let disk = Stallable(DirectDisk::new(&data.join("probe")).await.unwrap(), is_stalled);
         let roots = vec![Folder::new(Rc::new(disk), &data)];
@@ -228,8 +229,9 @@ fn serve_here(data: &Path, is_stalled: Arc<AtomicBool>) -> (SocketAddr, oneshot:
         let broker = broker::Broker::start(config, Rc::new(Machine), roots, layout, mailbox, |error| {
             panic!("{error}")
         });
+        let tls = Arc::new(pintle::edge::tls::Tls::new(Default::default(), false).unwrap());
         let reception =
-            Reception::for_cores(1, 100, Advertised { ip: None, port: address.port() }).next().unwrap();
+            Reception::for_cores(1, 100, Advertised { ip: None, port: address.port() }, tls).next().unwrap();
         let cluster = Rc::new(pintle::cluster::Cluster::new(broker.await.unwrap(), None, Arc::default()));
         reception.start(&cluster, vec![(Box::new(Server::new(Default::default())), vec![port])]);
         let _ = stopped.await;

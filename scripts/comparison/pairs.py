@@ -26,7 +26,7 @@ class Pair:
 
 def pintle_on(rig: Rig, host: Host, cpu: int, data: Path, *flags: object) -> Server:
     command = [rig.binary, "serve", "--data-dir", data / host.address, "--bind", host.address]
-    command += ["--cpus", cpu, "--flush", "sync", "--memory", "4GiB", *flags]
+    command += ["--cpus", cpu, "--flush", "sync", "--memory", "4GiB", "--allow-anonymous", *flags]
     ports = NAME_SERVER_PORT, BROKER_PORT
     return Server(command, cpu, "\nready\n", *ports, host=host.address, launcher=host.launcher)
 

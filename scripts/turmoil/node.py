@@ -23,7 +23,8 @@ class Node:
         self.broker, self.is_witness = seat
         self.data, self.log = run / host.address, run / f"{host.address}.log"
         self._command = [*TIED, *host.launcher, *serve, "--bind", host.address, "--broker-name", seat.broker]
-        self._command += ["--data-dir", str(self.data), *(["--witness"] if seat.is_witness else [])]
+        self._command += ["--allow-anonymous", "--data-dir", str(self.data)]
+        self._command += ["--witness"] if seat.is_witness else []
         self._process: subprocess.Popen[bytes] | None = None
 
     def __str__(self) -> str:

@@ -12,6 +12,7 @@ use indicatif::HumanCount;
 use super::filter::Filter;
 use super::schedule::{Nanos, nanos};
 use super::timetable::{Due, Timer};
+use crate::edge::Passport;
 
 /// The group of clients who leave nothing with the broker.
 const GROUP: &str = "pintle-bench";
@@ -76,6 +77,7 @@ pub enum Reading {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub name_server: SocketAddr,
+    pub passport: Passport,
     /// Where the load goes if it is to speak gRPC.
     pub grpc: Option<SocketAddr>,
     pub topics: Vec<String>,

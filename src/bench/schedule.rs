@@ -102,6 +102,7 @@ mod tests {
     fn schedule(connection: u32, extent: Extent, rate: Option<u64>) -> Schedule {
         let plan = Plan {
             name_server: ([127, 0, 0, 1], 0).into(),
+            passport: Default::default(),
             grpc: None,
             topics: Vec::new(),
             attributes: String::new(),

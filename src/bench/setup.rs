@@ -16,12 +16,13 @@ const POLL_EVERY: Duration = Duration::from_millis(20);
 
 /// Creates or grows the topics on the name server's first broker. Topics never shrink.
 pub async fn prepare(plan: &Plan) -> anyhow::Result<(Master, Vec<Queue>)> {
-    let mut names = Client::connect(plan.name_server, plan.timeout)
+    let mut names = Client::connect(plan.name_server, &plan.passport, plan.timeout)
         .await
         .context("no name server; start `pintle serve`, or name one with --name-server")?;
     let master = names.masters().await?.into_iter().next();
     let master = master.with_context(|| format!("the name server {} knows no broker", plan.name_server))?;
-    let mut broker = Client::connect(master.address, plan.timeout).await.context("no broker")?;
+    let mut broker =
+        Client::connect(master.address, &plan.passport, plan.timeout).await.context("no broker")?;
 
     for (topic, route) in plan.topics.iter().zip(names.routes(&plan.topics).await?) {
         let queues = route.brokers.iter().find(|queues| queues.broker_name == master.name);

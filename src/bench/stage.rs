@@ -64,7 +64,7 @@ impl Part {
         self.prepare(&mut self.connect(stage.consumers.min(1)).await?, &group, &books).await?;
         let (groups, mut senders, mut receivers) = (message_groups(plan.queues), Vec::new(), Vec::new());
         let connect = async |name: &str, number| {
-            Calls::connect(endpoint, &format!("{group}@{name}-{number}"), plan.timeout).await
+            Calls::connect(endpoint, &plan.passport, &format!("{group}@{name}-{number}"), plan.timeout).await
         };
         for number in self.share_of(stage.producers) {
             senders.push((number, connect("producer", number).await?));
@@ -185,8 +185,11 @@ impl Part {
     async fn connect(&self, total: u32) -> Result<Vec<(u32, Client)>, Error> {
         let mut clients = Vec::new();
         for number in self.share_of(total) {
-            clients
-                .push((number, Client::connect(self.broker.address, self.plan.wait_and_timeout().1).await?));
+            clients.push((
+                number,
+                Client::connect(self.broker.address, &self.plan.passport, self.plan.wait_and_timeout().1)
+                    .await?,
+            ));
         }
         Ok(clients)
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Decision, MessageType, Outcome, Refusal};
+use super::{Broker, Decision, MessageType, Outcome, Principal, Refusal};
 use crate::runtime::Millis;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,7 +32,9 @@ impl Broker {
         match *errand {
             Errand::Decide { ref topic, ref id, outcome } => {
                 let (topic, producer_group) = (Some(&**topic), Some(topic.as_bytes()));
-                self.decide(Decision { outcome, id, position: None, topic, producer_group }).await
+                // The node that was asked has checked the right to the topic.
+                let giver = &Principal::Unrestricted;
+                self.decide(Decision { giver, outcome, id, position: None, topic, producer_group }).await
             }
             Errand::Recall { ref topic, due, ref unique_key } => self.recall(topic, due, unique_key).await,
             Errand::AutoCreate { ref topic } => {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
+use super::access::{Limited, Rule, Rules};
 use super::catalog::{Catalog, Edit, GroupId};
 use super::cursor::{Cursor, Grant, Lease};
 use super::lite;
@@ -97,6 +98,8 @@ pub enum Change {
     /// The queue is now that of the lite topic with this name.
     OpenLite(QueueKey, Arc<str>),
     CloseLite(TopicId, Vec<u32>),
+    /// First shard only.
+    Rule(Rule),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -113,6 +116,7 @@ pub struct Ledger {
     pub lite: HashMap<TopicId, lite::Table>,
     /// In all those tables.
     pub lite_topics: usize,
+    pub rules: Rules,
 }
 
 impl Ledger {
@@ -140,6 +144,10 @@ impl Ledger {
         self.locks.retain(|seat, _| keeps(seat));
         self.transactions.retain(|_, transaction| keeps_topic(transaction.topic()));
         self.expired_unread.retain(|&group, _| keeps_group(group));
+        self.rules.quotas.retain(|limited, _| match *limited {
+            Limited::Topic(topic) => keeps_topic(topic),
+            Limited::Group(group) => keeps_group(group),
+        });
     }
 
     fn lease(&self, seat: Seat, offset: u64) -> Option<&Lease> {
@@ -178,6 +186,7 @@ impl store::Ledger for Ledger {
     fn apply(&mut self, change: Change) {
         match change {
             Change::Catalog(edit) => self.catalog.apply(edit),
+            Change::Rule(rule) => self.rules.apply(rule),
             Change::Offsets(offsets) => {
                 offsets.into_iter().for_each(|(seat, offset)| self.revise(seat, |it| it.commit(offset)))
             }

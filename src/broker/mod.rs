@@ -1,5 +1,6 @@
 //! Topics, groups, and the rules of sending and delivery. Nothing here knows of wire formats or sockets.
 
+mod access;
 mod admission;
 mod backup;
 mod catalog;
@@ -38,6 +39,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use access::{
+    ADMIN, Admittance, Limited, Need, Principal, Right, Rules, Secret, User, UserEdit, UserSummary,
+    check_user_name,
+};
 pub use admission::MAX_SEND_WAIT;
 use anyhow::ensure;
 use bytesize::ByteSize;
@@ -68,8 +73,8 @@ pub use routing::{Mail, core_of};
 pub use send::{Acknowledge, REGION, Receipt};
 use shard::{Limits, Shard};
 pub use survey::{
-    Doubt, Fate, GroupSummary, Latencies, Overview, PendingTimer, PendingTimers, Progress, QueueState,
-    ReaderTally, Tallies, TopicProgress, TopicReport, TopicSummary,
+    Body, Doubt, Effect, Fate, Found, GroupSummary, Latencies, Overview, PendingTimer, PendingTimers,
+    Progress, QueueState, ReaderTally, Shown, Tallies, TopicProgress, TopicReport, TopicSummary,
 };
 pub use transactions::{Decision, OpenTransaction, Outcome};
 pub use unique_key::UniqueKeys;
@@ -101,6 +106,7 @@ pub struct Config {
     pub disk_reserve: Option<u64>,
     /// It starts as a follower, and takes office only when it is told to.
     pub is_replica: bool,
+    pub admittance: Admittance,
 }
 
 impl Config {
@@ -146,6 +152,7 @@ pub struct Broker {
     office: office::Office,
     /// When it last took office.
     started_at: Cell<Duration>,
+    access: access::Access,
     catalog: RefCell<catalog::Catalog>,
     journal: catalog::Journal,
     unpublished: catalog::Unpublished,
@@ -196,6 +203,7 @@ impl Broker {
             Default::default();
         let (dedup, meters) = (dedup::Dedup::new(sixteenth, layout.homes.len()), meters::Meters::new(&*host));
         let broker = Rc::new(Self {
+            access: access::Access::new(&config.admittance),
             config,
             host,
             outbox,

@@ -16,6 +16,10 @@ pub enum Reason {
     TooManySubscriptions,
     BadFilter,
     NoPermission,
+    /// The request does not prove who makes it, or that user lacks a right.
+    Unauthorized,
+    OverQuota,
+    NoUser,
     NoTopic,
     NoGroup,
     NoMessage,

@@ -8,7 +8,7 @@ use super::ledger::{Change, Seat};
 use super::pull::MAX_ROOM;
 use super::scan::Wants;
 use super::shard::Shard;
-use super::{Broker, Language, Meter, Refusal};
+use super::{Broker, Language, Meter, Principal, Refusal};
 use crate::store::message::{MAX_PROPERTIES, Message};
 use crate::store::properties::{self, Properties};
 use crate::store::{Position, QueueKey, offset_id};
@@ -88,11 +88,12 @@ impl Broker {
     /// Takes back the message at `position`, which is a client's word and may be anything.
     pub async fn send_back(
         self: &Rc<Self>,
-        group: &str,
+        (reader, group): (&Principal, &str),
         position: Position,
         failure: Failure,
     ) -> Result<(), Refusal> {
         let record = self.message_at(position).await?;
+        reader.require_to_read_all(&record)?;
         let (group, message) =
             (self.ensure_group(group).await?, Message::decode(&mut &record[..]).expect("it was checked"));
         if let Ok(topic) = self.topic(original_topic(&message)) {

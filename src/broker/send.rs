@@ -126,6 +126,7 @@ impl Broker {
             return Err(Reason::BadMessage.because(remark));
         }
 
+        let sender = self.pace_send(topic.id, messages.len(), sender)?;
         let recall = if let Handling::Timed(due) = handling { Some((topic.id, due)) } else { None };
         let stopwatch = self.meters.time_send(self.sends.in_flight.borrow().len(), &*self.host);
         let in_flight =

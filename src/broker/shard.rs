@@ -152,7 +152,7 @@ impl Shard {
         }
         let remark = self.disk_is_full();
         if !self.is_full.replace(true) {
-            tracing::warn!("shard {}: {remark}", self.id);
+            tracing::warn!(shard = self.id, "{remark}");
         }
         Err(Reason::Unavailable.because(remark))
     }

@@ -46,7 +46,7 @@ enum Protocol {
 #[command(group(ArgGroup::new("timer").conflicts_with_all(NOT_DEFERRED).conflicts_with("transactions")))]
 pub struct BenchArgs {
     /// The name server, whose first broker takes the load
-    #[arg(short, long, value_name = "HOST:PORT", default_value = "127.0.0.1:9876", value_parser = resolve)]
+    #[arg(short, long, value_name = "HOST:PORT", env = "PINTLE_NAME_SERVER", default_value = "127.0.0.1:9876", value_parser = resolve)]
     name_server: SocketAddr,
     /// What the load speaks; topics are set up over remoting either way
     #[arg(long, value_name = "NAME", default_value = "remoting", ignore_case = true)]
@@ -150,6 +150,8 @@ pub struct BenchArgs {
     /// Instead of making load, be a server that only replies
     #[arg(long, value_name = "ADDRESS", hide = true)]
     reply_only: Option<SocketAddr>,
+    #[command(flatten)]
+    identity: super::identity::Identity,
 }
 
 pub fn run(args: BenchArgs) -> anyhow::Result<ExitCode> {
@@ -200,6 +202,7 @@ impl BenchArgs {
         });
         Ok(Plan {
             name_server: self.name_server,
+            passport: self.identity.passport()?,
             grpc,
             topics: match self.topics {
                 1 => vec![topic.into()],

@@ -1,6 +1,7 @@
 //! Taking data directories for this process.
 
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -28,7 +29,9 @@ pub fn claim(directories: &[PathBuf]) -> anyhow::Result<(Vec<PathBuf>, Vec<Lock>
 fn create(directory: &Path) -> io::Result<PathBuf> {
     let created =
         directory.ancestors().take_while(|path| !path.as_os_str().is_empty() && !path.exists()).count();
-    std::fs::create_dir_all(directory)?;
+    directory.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    // It holds users' secrets, and their messages.
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
     let directory = directory.canonicalize()?;
     // A new directory survives a power cut only once its parent is flushed.
     for parent in directory.ancestors().skip(1).take(created) {

@@ -6,8 +6,11 @@ mod config;
 mod control;
 mod directories;
 mod doctor;
+mod identity;
+mod logging;
 mod migrate;
 mod peers;
+mod security;
 mod serve;
 mod settings;
 mod store;
@@ -16,9 +19,6 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 /// A thread-per-core message broker for Apache RocketMQ clients
 #[derive(Parser)]
@@ -83,6 +83,12 @@ enum Command {
     /// See the transactions that wait for a verdict, and give one
     #[command(subcommand)]
     Transaction(admin::transaction::Command),
+    /// Deal with users and their rights
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  pintle user create shop --publish 'orders-*' > shop.secret\n  pintle user grant billing --subscribe orders --group billing"
+    )]
+    User(admin::user::Command),
     /// See the nodes of a cluster, and change them
     #[command(subcommand)]
     Cluster(admin::cluster::Command),
@@ -92,10 +98,7 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    // What matters of the libraries' doings is logged in our own words.
-    let own = Targets::new().with_target("pintle", Level::INFO).with_target("glommio", Level::INFO);
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).finish().with(own).init();
-    let outcome = parse().and_then(|command| match command {
+    let outcome = parse().inspect(start_log).and_then(|command| match command {
         Command::Status(scope) => administer(scope, admin::status::run),
         Command::Send(command) => administer(command, admin::send::run),
         Command::Tail(command) => administer(command, admin::tail::run),
@@ -105,6 +108,7 @@ pub fn run() -> ExitCode {
         Command::Group(command) => administer(command, admin::group::run),
         Command::DeadLetters(command) => administer(command, admin::dead_letters::run),
         Command::Transaction(command) => administer(command, admin::transaction::run),
+        Command::User(command) => administer(command, admin::user::run),
         Command::Cluster(command) => administer(command, admin::cluster::run),
         Command::Migrate(command) => administer(command, migrate::run),
         Command::Store(command) => store::run(command),
@@ -118,6 +122,13 @@ pub fn run() -> ExitCode {
         report(error);
         ExitCode::FAILURE
     })
+}
+
+fn start_log(command: &Command) {
+    match command {
+        Command::Serve(settings) => logging::start(settings.log_format),
+        _ => logging::start(logging::Format::Text),
+    }
 }
 
 fn administer<C: Send + 'static>(

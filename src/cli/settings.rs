@@ -30,21 +30,13 @@ pub struct Settings {
     #[arg(long, value_name = "PORT", default_value_t = 10911)]
     pub broker_port: u16,
 
-    /// The port for RocketMQ 5's gRPC clients, with or without TLS; 0 picks a free one
+    /// The port for RocketMQ 5's gRPC clients; 0 picks a free one
     #[arg(long, value_name = "PORT", default_value_t = 8081)]
     pub grpc_port: u16,
 
-    /// The port for metrics and health checks; 0 picks a free one [default: 8080, or none if that is taken]
+    /// The port for the console, metrics and health checks; 0 picks a free one [default: 8080, or none if that is taken]
     #[arg(long, value_name = "PORT")]
     pub http_port: Option<u16>,
-
-    /// A PEM certificate chain for TLS on the gRPC port [default: a self-signed one, made at each start]
-    #[arg(long, value_name = "FILE")]
-    pub tls_certificate: Option<PathBuf>,
-
-    /// The PEM key of that certificate
-    #[arg(long, value_name = "FILE")]
-    pub tls_key: Option<PathBuf>,
 
     /// The broker's address as clients reach it through NAT or a container's port mapping
     /// [default: the address that each client dialled]
@@ -98,9 +90,16 @@ pub struct Settings {
     #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     pub auto_create_topics: Option<bool>,
 
+    /// How the log on the standard error is written
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: super::logging::Format,
+
     /// A TOML file of these settings, such as: data_dir = "/var/lib/pintle"
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub security: super::security::Security,
 
     #[command(flatten)]
     pub cluster: super::peers::Peers,

@@ -1,9 +1,9 @@
-//! How every node learns each broker's topics and health: it keeps a question open at that broker's master.
+//! How every node learns each broker's topics, users and health: it keeps a question open at that broker's master.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
-use std::sync::MutexGuard;
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -15,7 +15,7 @@ use super::muster::PATIENCE;
 use super::node::{Node, Purpose, REDIAL};
 use super::shipping::Never;
 use super::wire::{self, Wire};
-use crate::broker::{Listing, TopicSettings};
+use crate::broker::{Listing, Rules, TopicSettings};
 
 /// A master that has no news answers after this long.
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -37,6 +37,8 @@ struct Bulletin {
     listing: Listing,
     health: Health,
     auto_creates: bool,
+    /// If they have changed.
+    rules: Option<Arc<Rules>>,
 }
 
 /// What the last bulletins of one broker said.
@@ -87,13 +89,22 @@ impl Node {
         }
     }
 
-    async fn read_bulletins(&self, name: &str, master: NodeId, epoch: Epoch) -> Never {
+    async fn read_bulletins(self: &Rc<Self>, name: &str, master: NodeId, epoch: Epoch) -> Never {
         let (mut wire, mut since) = (self.call(master, Purpose::Bulletins(epoch)).await?, None);
+        let mut unlearnt = None;
         loop {
             let patience = if since.is_none() { FIRST_PATIENCE } else { PATIENCE };
-            let Bulletin { listing, health, auto_creates } =
+            let Bulletin { listing, health, auto_creates, rules } =
                 self.within(patience, wire.ask(&since)).await??;
             since = Some(listing.version);
+            match rules {
+                Some(rules) if name != self.name() => unlearnt = Some(rules),
+                Some(rules) if master != self.id => self.broker.adopt_rules(rules).await,
+                _ => {}
+            }
+            if let Some(rules) = unlearnt.take_if(|_| self.broker.is_in_office()) {
+                self.spawn(async move |node| node.broker.learn_users(&rules).await);
+            }
             let mut directory = self.directory();
             let news = directory.entry(name.into()).or_default();
             if listing.is_whole {
@@ -119,17 +130,24 @@ impl Node {
         self.within(PATIENCE, self.until(|| copy.leads_in(epoch).then_some(()))).await?;
         // Most new masters take office at once, and only then is their list of topics complete.
         let _ = self.within(INTERVAL, self.broker.until_in_office_is(true)).await;
+        let mut told = Arc::default();
         while copy.leads_in(epoch) {
             let (since, _) = self.within(FIRST_PATIENCE, wire.next::<Option<u64>>()).await??;
             self.desk.seen_at.borrow_mut().insert(caller, self.now());
             if let Some(version) = since {
-                self.broker.relisted(version).or(self.sleep(INTERVAL)).await;
+                self.broker
+                    .relisted(version)
+                    .or(self.broker.rules_after(&told))
+                    .or(self.sleep(INTERVAL))
+                    .await;
             }
             self.desk.seen_at.borrow_mut().retain(|_, &mut seen_at| self.now() < seen_at + PATIENCE);
             let reachable = self.desk.seen_at.borrow().keys().copied().collect();
             let health = Health { reachable, ..self.desk.health.borrow().clone().unwrap_or_default() };
             let (listing, auto_creates) = (self.broker.listing(since), self.broker.config.auto_create_topics);
-            wire::send(&wire.socket, &Bulletin { listing, health, auto_creates }).await?;
+            let before = std::mem::replace(&mut told, self.broker.rules());
+            let rules = (!Arc::ptr_eq(&before, &told)).then(|| told.clone());
+            wire::send(&wire.socket, &Bulletin { listing, health, auto_creates, rules }).await?;
         }
         Ok(())
     }

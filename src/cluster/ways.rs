@@ -1,5 +1,6 @@
 //! Getting a request to the master that it concerns, from whichever node it came to.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -32,6 +33,7 @@ pub struct Onward {
 }
 
 impl Onward {
+    /// For one to the master of this node's own broker.
     pub fn is_current(&self) -> bool {
         self.node.epoch() == self.epoch
     }
@@ -52,23 +54,31 @@ impl Cluster {
     }
 
     /// Waits a little if there is no master.
-    pub async fn way_for(&self, protocol: usize, client: SocketAddr) -> Result<Way, Refusal> {
+    pub async fn way_to(&self, broker: &str, protocol: usize, client: SocketAddr) -> Result<Way, Refusal> {
         let Some(node) = &self.node else { return Ok(Way::Here) };
         let here = async {
+            if broker != node.name() {
+                std::future::pending::<()>().await;
+            }
             self.broker.until_in_office_is(true).await;
             Way::Here
         };
         let onward = async {
             let (socket, epoch) =
-                node.reach_master(node.name(), |epoch| Purpose::Guest { protocol, client, epoch }).await;
+                node.reach_master(broker, |epoch| Purpose::Guest { protocol, client, epoch }).await;
             Way::Onward(Onward { socket, node: node.clone(), epoch })
         };
-        node.within(MAX_WAIT, here.or(onward)).await.map_err(|_| no_master(node.name()))
+        node.within(MAX_WAIT, here.or(onward)).await.map_err(|_| no_master(broker))
     }
 
     pub fn has_broker(&self, name: &str) -> bool {
         name == self.broker.config.broker_name
             || self.node.as_ref().is_some_and(|node| node.epoch_of(name) > 0)
+    }
+
+    /// Without the visitors.
+    pub fn broker_names(&self) -> BTreeSet<String> {
+        self.names_where(|_, _| true).into_iter().chain([self.broker.config.broker_name.clone()]).collect()
     }
 
     /// Has the master of the broker with this `name` run an errand.

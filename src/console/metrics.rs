@@ -10,7 +10,7 @@ use prometheus_client::registry::Registry;
 
 use crate::broker::{Latencies, Overview, ReaderTally, Tallies};
 use crate::cluster::Cluster;
-use crate::runtime::Timings;
+use crate::runtime::{Timings, process};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// So many topics have series of their own, and as many pairs of a group and a topic.
@@ -24,6 +24,7 @@ const BOUNDS_IN_MICROS: [u64; 16] = [
 struct Snapshot {
     is_master: bool,
     overview: Overview,
+    busy_times: Vec<Duration>,
     latencies: Latencies,
     tallies: Tallies,
 }
@@ -36,6 +37,7 @@ pub async fn gather(cluster: &Cluster) -> String {
     registry.register_collector(Box::new(Snapshot {
         is_master: broker.is_in_office(),
         overview: cluster.overview().await,
+        busy_times: broker.busy_times().await,
         latencies: broker.latencies().await,
         tallies: broker.tallies(MAX_LABELLED).await,
     }));
@@ -51,6 +53,11 @@ impl Collector for Snapshot {
             ("pintle_master", "Whether this node is its broker's master.", self.is_master.into()),
             ("pintle_alerts", "How many alerts pintle status shows.", it.alerts.len() as u64),
             ("pintle_start_time_seconds", "When the process started.", it.started_at / 1000),
+            (
+                "process_resident_memory_bytes",
+                "The memory in use.",
+                process::resident_bytes().unwrap_or(0) as u64,
+            ),
             ("pintle_disk_size_bytes", "The size of the fullest disk.", it.disk_bytes),
             ("pintle_disk_free_bytes", "The free space of the fullest disk.", it.disk_free_bytes),
             ("rocketmq_storage_size", "The bytes in the logs and their indexes.", it.stored_bytes),
@@ -60,6 +67,13 @@ impl Collector for Snapshot {
             ("rocketmq_half_messages", "Open transactions.", it.open_transactions as u64),
         ] {
             family(&mut out, (name, help, MetricType::Gauge), [([], value)].into_iter())?;
+        }
+
+        let mut busy =
+            out.encode_descriptor("pintle_core_busy_seconds", "CPU time.", None, MetricType::Counter)?;
+        for (core, time) in self.busy_times.iter().enumerate() {
+            busy.encode_family(&[("core", core)])?
+                .encode_counter::<NoLabelSet, _, u64>(&time.as_secs_f64(), None)?;
         }
 
         let topics = || tallies.topics.iter().map(|(topic, traffic)| ([("topic", &**topic)], traffic));

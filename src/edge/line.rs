@@ -11,7 +11,7 @@ use event_listener::{Event, EventListener};
 use super::output::Output;
 use super::rations::{MAX_SILENT_SWEEPS, MAX_STALLED_SWEEPS, RETRY, Rations};
 use super::throttle::Throttle;
-use crate::broker::{Broker, Reason, Refusal};
+use crate::broker::{Broker, Principal, Reason, Refusal};
 use crate::cluster::{Cluster, Way};
 use crate::runtime::Bell;
 use crate::runtime::net::Stream;
@@ -59,6 +59,7 @@ struct Tally {
     unread_sweeps: Cell<u32>,
     unfinished_sweeps: Cell<u32>,
     silent_sweeps: Cell<u32>,
+    was_denied: Cell<bool>,
     is_closed: Cell<bool>,
 }
 
@@ -109,7 +110,22 @@ impl Line {
 
     /// Who is to serve this client. It waits a little if there is no master.
     pub async fn way(&self) -> Result<Way, Refusal> {
-        self.cluster.way_for(self.protocol, self.stream.peer()).await
+        self.way_to(&self.broker.config.broker_name).await
+    }
+
+    pub async fn way_to(&self, broker: &str) -> Result<Way, Refusal> {
+        self.cluster.way_to(broker, self.protocol, self.stream.peer()).await
+    }
+
+    /// Logs the first that a connection meets with, so that a client cannot fill the log by asking.
+    #[cold]
+    pub fn note_denial(&self, user: Option<&[u8]>, refusal: &Refusal) {
+        if !self.tally.was_denied.replace(true) {
+            // A name that is nobody's may be a secret that was typed in the wrong place.
+            let user = user.filter(|&name| matches!(self.broker.principal(Some(name)), Principal::User(_)));
+            let user = user.map(String::from_utf8_lossy);
+            tracing::warn!(client = %self.stream.peer(), user = user.as_deref(), "denied: {refusal}");
+        }
     }
 
     async fn write_output(self: Rc<Self>) {
@@ -192,7 +208,7 @@ impl Line {
             return self.output.borrow_mut().shrink();
         };
         if self.is_open() {
-            tracing::info!("closing the connection from {}: {fault}", self.stream.peer());
+            tracing::info!(client = %self.stream.peer(), "closing a connection: {fault}");
             self.close();
         }
     }

@@ -2,6 +2,7 @@
 
 mod line;
 mod output;
+mod passport;
 mod pipe;
 mod rations;
 pub mod recall;
@@ -11,6 +12,7 @@ pub mod tls;
 
 pub use line::{Hold, Line};
 pub use output::Output;
+pub use passport::Passport;
 pub use pipe::{Pipe, ReadBuffer};
 pub use rations::{RETRY, Rations};
 pub use reception::{Advertised, Door, MAX_TURNED_AWAY, Protocol, Reception};

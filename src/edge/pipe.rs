@@ -1,7 +1,6 @@
-//! A line as the byte stream that `h2`, `hyper` and `rustls` expect.
+//! A line as the byte stream that `h2` and `hyper` expect.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -34,11 +33,6 @@ impl Pipe {
 
     pub fn new(line: Rc<Line>, read_buffer: ReadBuffer) -> Self {
         Self { line, read_buffer, ahead: Bytes::new(), delay: None }
-    }
-
-    pub async fn peek(&mut self) -> io::Result<Option<u8>> {
-        poll_fn(|context| Pin::new(&mut *self).poll_read(context, &mut ReadBuf::new(&mut []))).await?;
-        Ok(self.ahead.first().copied())
     }
 }
 

@@ -8,10 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use async_lock::Semaphore;
+use futures_lite::FutureExt;
 use slab::Slab;
 
 use super::line::Line;
 use super::rations::{Rations, SWEEP};
+use super::tls::Tls;
 use crate::broker::Broker;
 use crate::cluster::Cluster;
 use crate::runtime::mailbox::{self, Address, Outbox};
@@ -22,12 +24,17 @@ use crate::runtime::{Bell, LocalFuture};
 pub const MAX_TURNED_AWAY: usize = 16;
 /// Accepting fails while descriptors are short, and trying again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// One core's end of a protocol.
 pub trait Protocol {
     /// How many connections one counts for, by the memory that it takes.
     fn weight(&self) -> usize {
         1
+    }
+    /// What it is called in a TLS handshake, if anything.
+    fn name_in_tls(&self) -> Option<&'static [u8]> {
+        None
     }
     /// Returns when the client has left.
     fn serve(&self, line: Rc<Line>) -> LocalFuture<'_, ()>;
@@ -52,6 +59,7 @@ pub struct Reception {
     connections: Arc<[AtomicUsize]>,
     max_connections: usize,
     advertised: Advertised,
+    tls: Arc<Tls>,
 }
 
 impl Reception {
@@ -59,6 +67,7 @@ impl Reception {
         cores: usize,
         max_connections: usize,
         advertised: Advertised,
+        tls: Arc<Tls>,
     ) -> impl Iterator<Item = Self> {
         let connections: Arc<[_]> = (0..cores).map(|_| AtomicUsize::new(0)).collect();
         let addresses = mailbox::network(cores).into_iter();
@@ -67,6 +76,7 @@ impl Reception {
             connections: connections.clone(),
             max_connections,
             advertised,
+            tls: tls.clone(),
         })
     }
 
@@ -85,6 +95,7 @@ impl Reception {
             connections: self.connections,
             max_connections: self.max_connections,
             advertised: self.advertised,
+            tls: self.tls,
             served: RefCell::default(),
             arrived: Bell::default(),
             turning_away: Semaphore::new(MAX_TURNED_AWAY),
@@ -127,6 +138,7 @@ struct Core {
     connections: Arc<[AtomicUsize]>,
     max_connections: usize,
     advertised: Advertised,
+    tls: Arc<Tls>,
     rations: Rc<Rations>,
     served: RefCell<Slab<Rc<Line>>>,
     arrived: Bell,
@@ -179,11 +191,42 @@ impl Core {
         if let Some(line) = self.open(accepted, protocol) {
             let slot = self.served.borrow_mut().insert(line.clone());
             self.arrived.ring();
-            self.protocols[protocol].serve(line.clone()).await;
+            match self.greet(&line, protocol).await {
+                Some(true) => self.protocols[protocol].serve(line.clone()).await,
+                Some(false) => self.refuse(&line, protocol, "this broker requires TLS").await,
+                None => {}
+            }
             line.close();
             self.served.borrow_mut().remove(slot);
         }
         self.connections[self.outbox.core()].fetch_sub(self.protocols[protocol].weight(), Ordering::Relaxed);
+    }
+
+    /// Sets up TLS if the client begins with that, and says whether it may be served. None if it is gone.
+    async fn greet(&self, line: &Line, protocol: usize) -> Option<bool> {
+        // The node that the client came to has seen to that.
+        if line.is_forwarded {
+            return Some(true);
+        } else if !line.stream.begins_with_tls().await? {
+            return Some(!self.tls.is_required);
+        }
+        let config = self.tls.config(self.protocols[protocol].name_in_tls(), self.broker.host.uptime());
+        let too_slow = async {
+            self.broker.host.sleep(HANDSHAKE_PATIENCE).await;
+            Err(std::io::ErrorKind::TimedOut.into())
+        };
+        let secured = Box::pin(line.stream.accept_tls(config)).or(too_slow).await;
+        secured.map_err(|error| tracing::warn!(client = %line.stream.peer(), "TLS failed: {error}")).ok()?;
+        Some(true)
+    }
+
+    async fn refuse(&self, line: &Rc<Line>, protocol: usize, remark: &str) {
+        tracing::warn!(client = %line.stream.peer(), "refusing a connection: {remark}");
+        let refuse = async {
+            self.protocols[protocol].turn_away(line.clone(), remark).await;
+            line.flushed().await;
+        };
+        refuse.or(self.broker.host.sleep(2 * SWEEP)).await;
     }
 
     /// Gives the reason, if a request comes soon and few others are being told.
@@ -194,12 +237,12 @@ impl Core {
                 "the broker is at the {} connections that its limits of open files and memory allow",
                 self.max_connections
             );
-            tracing::warn!("refusing {}: {remark}", line.stream.peer());
             let refuse = async {
-                self.protocols[protocol].turn_away(line.clone(), &remark).await;
-                line.flushed().await;
+                if self.greet(&line, protocol).await.is_some() {
+                    self.refuse(&line, protocol, &remark).await;
+                }
             };
-            futures_lite::future::or(refuse, self.broker.host.sleep(2 * SWEEP)).await;
+            refuse.or(self.broker.host.sleep(2 * SWEEP)).await;
         }
         line.close();
     }

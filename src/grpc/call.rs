@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_lite::FutureExt;
 use h2::RecvStream;
 use h2::server::SendResponse;
+use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use prost::Message;
 
@@ -15,11 +16,13 @@ use super::connection::Connection;
 use super::dialect::Dialect;
 use super::fault::Fault;
 use super::framing::{self, Malformed, Splitter};
+use super::guard::{Credentials, Guarded};
 use super::reply::{Parcel, Reply};
-use crate::broker::check_client_id;
+use crate::broker::{Need, Refusal, check_client_id};
 use crate::edge::{Hold, Line, RETRY};
 
 pub const CLIENT_ID: HeaderName = HeaderName::from_static("x-mq-client-id");
+const DATE_TIME: HeaderName = HeaderName::from_static("x-mq-date-time");
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 /// A request that pauses for this long gives up its turn to be finished.
 const TURN_PATIENCE: Duration = Duration::from_millis(200);
@@ -28,6 +31,7 @@ pub struct Caller {
     id: Option<HeaderValue>,
     pub dialect: Dialect,
     timeout: Option<HeaderValue>,
+    pub credentials: Credentials,
 }
 
 impl Caller {
@@ -36,6 +40,17 @@ impl Caller {
         check_client_id(id)
             .map(|()| id)
             .map_err(|fault| Fault::new(status::CLIENT_ID_REQUIRED, format!("{CLIENT_ID}: {fault}")))
+    }
+
+    /// The check that every request passes.
+    pub fn guard(&self, line: &Line, request: &impl Guarded) -> Result<(), Refusal> {
+        if !line.broker.has_users() {
+            return Ok(());
+        }
+        let checked = self.credentials.authenticate(&line.broker).and_then(|principal| {
+            [Need::AnyUser].into_iter().chain(request.needs()).try_for_each(|need| principal.require(need))
+        });
+        checked.inspect_err(|refusal| line.note_denial(self.credentials.user(), refusal))
     }
 
     /// How long the client waits for the call.
@@ -69,7 +84,10 @@ impl Call {
         respond: SendResponse<Parcel>,
     ) -> Self {
         let (id, timeout) = (headers.get(CLIENT_ID).cloned(), headers.get(TIMEOUT).cloned());
-        let caller = Caller { id, dialect: Dialect::of(headers), timeout };
+        let (authorization, date_time) =
+            (headers.get(AUTHORIZATION).cloned(), headers.get(DATE_TIME).cloned());
+        let credentials = Credentials { authorization, date_time };
+        let caller = Caller { id, dialect: Dialect::of(headers), timeout, credentials };
         let (splitter, counted, owed) = Default::default();
         let requests = Requests { line: connection.line.clone(), body, splitter, counted, owed };
         Self { reply: Reply::new(connection.clone(), respond), connection, caller, requests }
@@ -81,7 +99,10 @@ impl Call {
     }
 
     /// The call's only request.
-    pub async fn request<M: Message + Default>(&mut self, may_linger: bool) -> Result<(M, Hold), Fault> {
+    pub async fn request<M: Message + Default + Guarded>(
+        &mut self,
+        may_linger: bool,
+    ) -> Result<(M, Hold), Fault> {
         self.admit()?;
         let bytes = self.requests.next().await?.ok_or(Malformed::Cut)?;
         let hold = self.connection.line.hold(bytes.len(), may_linger)?;
@@ -89,7 +110,9 @@ impl Call {
         if !has_ended && self.requests.next().await?.is_some() {
             return Err(Fault::new(status::BAD_REQUEST, "this method takes one request"));
         }
-        Ok((framing::decode(bytes)?, hold))
+        let request = framing::decode(bytes)?;
+        self.caller.guard(&self.connection.line, &request)?;
+        Ok((request, hold))
     }
 }
 

@@ -22,6 +22,7 @@ pub mod status {
     pub const ILLEGAL_POLLING_TIME: i32 = 40018;
     pub const ILLEGAL_OFFSET: i32 = 40019;
     pub const ILLEGAL_LITE_TOPIC: i32 = 40020;
+    pub const UNAUTHORIZED: i32 = 40100;
     pub const FORBIDDEN: i32 = 40300;
     pub const MESSAGE_NOT_FOUND: i32 = 40401;
     pub const TOPIC_NOT_FOUND: i32 = 40402;
@@ -40,6 +41,7 @@ pub mod status {
 pub mod transport {
     pub const OK: &str = "0";
     pub const INVALID_ARGUMENT: &str = "3";
+    pub const PERMISSION_DENIED: &str = "7";
     pub const UNIMPLEMENTED: &str = "12";
     pub const UNAVAILABLE: &str = "14";
 }

@@ -98,7 +98,7 @@ impl Connection {
                 format!("at most {MAX_CLIENTS} clients share a connection"),
             ));
         }
-        Ok(sessions.entry(id.into()).or_insert(Session::new(self.clone(), id.into(), caller.dialect)).clone())
+        Ok(sessions.entry(id.into()).or_insert(Session::new(self.clone(), id.into(), caller)).clone())
     }
 
     pub fn take_session(&self, id: &str) -> Option<Rc<Session>> {

@@ -45,12 +45,13 @@ impl From<Refusal> for Fault {
             Reason::TooManyLiteTopics => status::LITE_TOPIC_QUOTA_EXCEEDED,
             Reason::TooManySubscriptions => status::LITE_SUBSCRIPTION_QUOTA_EXCEEDED,
             Reason::NoPermission => status::FORBIDDEN,
+            Reason::Unauthorized | Reason::NoUser => status::UNAUTHORIZED,
             Reason::NoTopic => status::TOPIC_NOT_FOUND,
             Reason::NoGroup => status::CONSUMER_GROUP_NOT_FOUND,
             Reason::NoMessage => status::MESSAGE_NOT_FOUND,
             Reason::NoLease => status::INVALID_RECEIPT_HANDLE,
             Reason::NotOpen => status::INVALID_TRANSACTION_ID,
-            Reason::Unavailable => status::TOO_MANY_REQUESTS,
+            Reason::Unavailable | Reason::OverQuota => status::TOO_MANY_REQUESTS,
             Reason::NoSubscription | Reason::StaleSubscription | Reason::Undeliverable | Reason::Internal => {
                 status::INTERNAL_SERVER_ERROR
             }

@@ -6,6 +6,7 @@ mod connection;
 mod dialect;
 mod fault;
 pub mod framing;
+mod guard;
 pub mod messages;
 mod placement;
 mod relay;

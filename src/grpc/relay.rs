@@ -1,9 +1,6 @@
 //! Passing a client's calls on to the master, for a node that is not it.
 
-use std::io::{self, IoSlice};
-use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use async_lock::Mutex;
@@ -13,7 +10,6 @@ use h2::client::{Builder, SendRequest};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::Request;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::codes::transport;
 use super::connection::{Connection, MAX_CALLS};
@@ -21,7 +17,7 @@ use super::reply::{Parcel, Reply};
 use super::server::CALL_WINDOW;
 use crate::broker::Refusal;
 use crate::cluster::{Onward, Way};
-use crate::runtime::net::Socket;
+use crate::runtime::net::Io;
 
 /// How long a master that has been succeeded may take to answer.
 const LAST_ANSWERS: Duration = Duration::from_secs(1);
@@ -29,32 +25,6 @@ const LAST_ANSWERS: Duration = Duration::from_secs(1);
 /// The connection to the master, if there is one. The mutex keeps calls in line while it is made.
 #[derive(Default)]
 pub struct Relay(Mutex<Option<(Rc<Onward>, SendRequest<Bytes>)>>);
-
-struct Transport(Rc<dyn Socket>);
-
-impl AsyncRead for Transport {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        out: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        self.0.poll_read(context, out.initialize_unfilled()).map_ok(|len| out.advance(len))
-    }
-}
-
-impl AsyncWrite for Transport {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.0.poll_write_vectored(context, &[IoSlice::new(bytes)])
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-}
 
 impl Connection {
     pub(super) async fn relay(self: Rc<Self>, request: Request<RecvStream>, respond: SendResponse<Parcel>) {
@@ -98,7 +68,7 @@ impl Connection {
             .initial_window_size(CALL_WINDOW)
             .initial_connection_window_size(MAX_CALLS * CALL_WINDOW)
             .initial_max_send_streams(MAX_CALLS as usize)
-            .handshake(Transport(onward.socket.clone()))
+            .handshake(Io(onward.socket.clone()))
             .await?;
         let (line, driven) = (self.line.clone(), onward.clone());
         self.broker.spawn(async move {

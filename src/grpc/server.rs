@@ -1,4 +1,4 @@
-//! One core's end of gRPC: HTTP/2, with or without TLS as the client's first byte says.
+//! One core's end of gRPC.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -7,8 +7,6 @@ use anyhow::{Context, bail};
 use futures_lite::FutureExt;
 use h2::server::{Builder, Connection as Http2};
 use h2::{Ping, PingPong};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::TlsAcceptor;
 
 use super::connection::{Connection, MAX_CALLS};
 use super::reply::Parcel;
@@ -18,7 +16,6 @@ use crate::runtime::{Host, LocalFuture};
 
 /// With more, the calls of one read no longer fit in the processor's cache.
 const READ_BUFFER: usize = 32 << 10;
-const TLS_HANDSHAKE: u8 = 0x16;
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 /// Together, how long a client whose host has vanished keeps its messages.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
@@ -27,17 +24,23 @@ const PING_PATIENCE: Duration = Duration::from_secs(20);
 pub(super) const CALL_WINDOW: u32 = 256 << 10;
 const MAX_HEADERS: u32 = 16 << 10;
 
-trait Transport: AsyncRead + AsyncWrite + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Unpin> Transport for T {}
-
 pub struct Server {
-    tls: TlsAcceptor,
     read_buffer: ReadBuffer,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self { read_buffer: Pipe::read_buffer(READ_BUFFER) }
+    }
 }
 
 impl Protocol for Server {
     fn weight(&self) -> usize {
         6
+    }
+
+    fn name_in_tls(&self) -> Option<&'static [u8]> {
+        Some(b"h2")
     }
 
     fn serve(&self, line: Rc<Line>) -> LocalFuture<'_, ()> {
@@ -50,10 +53,6 @@ impl Protocol for Server {
 }
 
 impl Server {
-    pub fn new(tls: TlsAcceptor) -> Self {
-        Self { tls, read_buffer: Pipe::read_buffer(READ_BUFFER) }
-    }
-
     async fn run(&self, line: Rc<Line>, refusal: Option<Refusal>) {
         let (connection, host) = (Connection::new(line.clone(), refusal), &*line.broker.host);
         let converse = async {
@@ -61,14 +60,12 @@ impl Server {
                 host.sleep(HANDSHAKE_PATIENCE).await;
                 bail!("it has not finished its handshake")
             };
-            let Some(mut http2) = Box::pin(self.shake_hands(&line)).or(too_slow).await? else {
-                return Ok(());
-            };
+            let mut http2 = Box::pin(self.shake_hands(&line)).or(too_slow).await?;
             let pings = http2.ping_pong().expect("it is taken once");
             take_calls(&mut http2, &connection).or(watch(pings, host)).await
         };
         if let Err(fault) = converse.await {
-            tracing::warn!("closing the gRPC connection from {}: {fault:#}", line.stream.peer());
+            tracing::warn!(client = %line.stream.peer(), "closing a gRPC connection: {fault:#}");
             // The client is told why.
             line.flushed().or(host.sleep(Duration::from_secs(1))).await;
         }
@@ -76,17 +73,7 @@ impl Server {
         connection.end_sessions();
     }
 
-    /// None if the client only tried the port.
-    async fn shake_hands(
-        &self,
-        line: &Rc<Line>,
-    ) -> anyhow::Result<Option<Http2<Box<dyn Transport>, Parcel>>> {
-        let mut pipe = Pipe::new(line.clone(), self.read_buffer.clone());
-        let transport: Box<dyn Transport> = match pipe.peek().await {
-            Ok(Some(TLS_HANDSHAKE)) => Box::new(self.tls.accept(pipe).await.context("TLS failed")?),
-            Ok(Some(_)) => Box::new(pipe),
-            Ok(None) | Err(_) => return Ok(None),
-        };
+    async fn shake_hands(&self, line: &Rc<Line>) -> anyhow::Result<Http2<Pipe, Parcel>> {
         let handshake = Builder::new()
             .max_concurrent_streams(MAX_CALLS)
             // A client whose calls have all timed out together resets that many.
@@ -94,15 +81,12 @@ impl Server {
             .initial_window_size(CALL_WINDOW)
             .initial_connection_window_size(MAX_CALLS * CALL_WINDOW)
             .max_header_list_size(MAX_HEADERS)
-            .handshake(transport);
-        Ok(Some(handshake.await.context("it does not speak HTTP/2")?))
+            .handshake(Pipe::new(line.clone(), self.read_buffer.clone()));
+        handshake.await.context("it does not speak HTTP/2")
     }
 }
 
-async fn take_calls(
-    http2: &mut Http2<impl Transport, Parcel>,
-    connection: &Rc<Connection>,
-) -> anyhow::Result<()> {
+async fn take_calls(http2: &mut Http2<Pipe, Parcel>, connection: &Rc<Connection>) -> anyhow::Result<()> {
     while let Some(accepted) = http2.accept().await {
         match accepted {
             Ok((request, respond)) => connection.take(request, respond).await?,

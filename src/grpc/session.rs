@@ -13,11 +13,13 @@ use bytes::Bytes;
 use event_listener::Event;
 use foldhash::HashMap;
 
+use super::call::Caller;
 use super::codes::transport;
 use super::connection::Connection;
 use super::dialect::Dialect;
 use super::fault::Fault;
 use super::framing::framed;
+use super::guard::Credentials;
 use super::messages::{RecoverTransaction, Status, TelemetryCommand, UnsubscribeLite};
 use super::reply::Reply;
 use super::service::delivery;
@@ -34,6 +36,8 @@ pub struct Session {
     pub id: String,
     pub link: Link,
     dialect: Dialect,
+    /// Of its first call. What the client is told unasked goes by this user's rights.
+    credentials: Credentials,
     /// Its `client_type`, once it has said.
     pub kind: Cell<Option<i32>>,
     /// Node does not wait for one change of its lite topics before it sends the next.
@@ -46,13 +50,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(connection: Rc<Connection>, id: String, dialect: Dialect) -> Rc<Self> {
+    pub fn new(connection: Rc<Connection>, id: String, caller: &Caller) -> Rc<Self> {
         let (kind, changing_lite_topics, groups, telemetry, has_ended, ended) = Default::default();
         Rc::new(Self {
             link: connection.broker.new_link(connection.line.is_forwarded),
             connection,
             id,
-            dialect,
+            dialect: caller.dialect,
+            credentials: caller.credentials.clone(),
             kind,
             changing_lite_topics,
             groups,
@@ -170,6 +175,9 @@ impl Client for Session {
     }
 
     fn check_transaction(&self, half: &Message<'_>) -> bool {
+        if !self.credentials.authenticate(&self.connection.broker).is_ok_and(|it| it.may_decide(half)) {
+            return false;
+        }
         let message =
             delivery::of(half, &String::from_utf8_lossy(half.topic), self.dialect, Bytes::copy_from_slice);
         let recover_transaction =

@@ -14,9 +14,10 @@ use serde::de::DeserializeOwned;
 
 use super::codec::codes::{request, response};
 use super::codec::{BadField, Command, Encoding, Frame, FrameWriter, Framer, Head, Malformed};
-use super::fastjson;
-use crate::broker::names;
+use super::{fastjson, signature};
+use crate::broker::{Secret, names};
 use crate::cluster::MASTER_ID;
+use crate::edge::Passport;
 use crate::runtime::net::{Stream, preferred_address};
 use crate::runtime::{Host, Machine};
 
@@ -85,6 +86,9 @@ pub struct Client {
     timeout: Duration,
     framer: Framer,
     input: Vec<u8>,
+    user: Option<(String, Secret)>,
+    /// The frames that are yet to be signed, if there is a user.
+    unsigned: Vec<u8>,
     output: Vec<u8>,
     written: usize,
     last_opaque: i32,
@@ -93,10 +97,12 @@ pub struct Client {
 
 impl Client {
     /// `timeout` bounds the wait for each reply.
-    pub async fn connect(server: SocketAddr, timeout: Duration) -> Result<Self, Error> {
+    pub async fn connect(server: SocketAddr, passport: &Passport, timeout: Duration) -> Result<Self, Error> {
         let unreachable = |cause| Error { server, problem: Problem::Unreachable(cause) };
         Ok(Self {
-            stream: Stream::connect(server).await.map_err(unreachable)?,
+            stream: passport.connect(server, None).await.map_err(unreachable)?,
+            user: passport.user.clone(),
+            unsigned: Vec::new(),
             timeout,
             framer: Framer::default(),
             input: vec![0; READ_BUFFER],
@@ -151,7 +157,8 @@ impl Client {
     /// Queues a request, which goes out as soon as the client waits for anything.
     pub fn submit(&mut self, code: i32, write: impl FnOnce(FrameWriter<'_>)) -> Ticket {
         self.last_opaque = self.last_opaque.wrapping_add(1);
-        write(FrameWriter::new(&mut self.output, Head::request(Encoding::Json, code, self.last_opaque)));
+        let head = Head::request(Encoding::Json, code, self.last_opaque);
+        write(FrameWriter::new(self.output(), head));
         Ticket(self.last_opaque)
     }
 
@@ -178,7 +185,7 @@ impl Client {
 
     /// The frames to send, for a caller that numbers its own requests and uses [`Self::exchange`].
     pub fn output(&mut self) -> &mut Vec<u8> {
-        &mut self.output
+        if self.user.is_some() { &mut self.unsigned } else { &mut self.output }
     }
 
     /// Waits until the output has gone or input has come, and passes each frame to `handle`.
@@ -198,6 +205,11 @@ impl Client {
 
     /// Gives the number of bytes read, which is zero if all that happened is that the output has gone.
     fn poll_transfer(&mut self, context: &mut Context<'_>) -> Poll<Result<usize, Problem>> {
+        if let Some((user, secret)) = &self.user {
+            let sign = |request: Command<'_>| signature::sign(&request, (user, secret), &mut self.output);
+            Framer::default().feed(&mut self.unsigned, sign)?;
+            self.unsigned.clear();
+        }
         let had_output = !self.output.is_empty();
         while !self.output.is_empty()
             && let Poll::Ready(written) = self.stream.poll_write(context, &self.output[self.written..])

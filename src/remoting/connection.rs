@@ -39,7 +39,7 @@ impl Connection {
     /// Serves the client until it leaves.
     pub async fn serve(self: Rc<Self>, read_buffer: &RefCell<Box<[u8]>>) {
         if let Err(fault) = self.read_requests(read_buffer).await {
-            tracing::warn!("closing the connection from {}: {fault}", self.line.stream.peer());
+            tracing::warn!(client = %self.line.stream.peer(), "closing a connection: {fault}");
         }
         self.line.note_unfinished(|_| 0, false);
         self.line.cluster.visitors().disconnect(self.link);

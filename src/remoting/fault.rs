@@ -22,9 +22,12 @@ impl From<Refusal> for Fault {
             Reason::BadParameter | Reason::BadInvisibleTime => response::BAD_PARAMETER,
             Reason::BadMessage | Reason::BadTime | Reason::BadLiteTopic => response::BAD_MESSAGE,
             Reason::BadFilter => response::BAD_FILTER,
-            Reason::NoPermission | Reason::TooManyLiteTopics | Reason::TooManySubscriptions => {
-                response::NO_PERMISSION
-            }
+            Reason::NoPermission
+            | Reason::Unauthorized
+            | Reason::TooManyLiteTopics
+            | Reason::TooManySubscriptions => response::NO_PERMISSION,
+            Reason::OverQuota => response::FLOW_CONTROL,
+            Reason::NoUser => response::NOT_FOUND,
             Reason::NoTopic => response::NO_TOPIC,
             Reason::Unavailable => response::UNAVAILABLE,
             Reason::CannotRecall | Reason::NotOpen => response::ILLEGAL_OPERATION,

@@ -6,6 +6,7 @@ use async_lock::Mutex;
 
 use super::client::{Client, Route};
 use super::registrar::NameServers;
+use crate::edge::Passport;
 use crate::runtime::net::look_up;
 use crate::runtime::{Host, Machine};
 
@@ -46,7 +47,7 @@ impl Lookout {
         }
         for name_server in self.name_servers.iter() {
             if let Ok(address) = look_up(name_server).await
-                && let Ok(client) = Client::connect(address, TIMEOUT).await
+                && let Ok(client) = Client::connect(address, &Passport::default(), TIMEOUT).await
                 && let Some(route) = state.ask(client, topic).await
             {
                 return Some(route);

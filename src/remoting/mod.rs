@@ -11,6 +11,7 @@ mod lookout;
 pub mod registrar;
 mod relay;
 mod server;
+pub mod signature;
 pub mod topic_table;
 
 pub use server::Server;

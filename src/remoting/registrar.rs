@@ -17,6 +17,7 @@ use super::topic_table::{TopicConfig, TopicTable, checksum};
 use crate::broker::Broker;
 use crate::cluster::MASTER_ID;
 use crate::cluster::visitors::Version;
+use crate::edge::Passport;
 use crate::runtime::net::{is_host_and_port, look_up};
 
 const PERIOD: Duration = Duration::from_secs(30);
@@ -97,7 +98,7 @@ impl Registrar<'_> {
     async fn stay_registered(&mut self) -> anyhow::Result<Infallible> {
         let (broker, name) = (self.broker, &self.broker.config.broker_name);
         let server = look_up(self.name_server).await.context("its name cannot be resolved")?;
-        let mut client = Client::connect(server, TIMEOUT).await?;
+        let mut client = Client::connect(server, &Passport::default(), TIMEOUT).await?;
         let mut address = self.address;
         if address.ip().is_unspecified() {
             address.set_ip(client.local().ip());

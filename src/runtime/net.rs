@@ -1,21 +1,23 @@
-//! TCP sockets.
+//! Addresses, ports, and the connections that come to them.
 
-use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::{FromRawFd, IntoRawFd};
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use futures_lite::{AsyncRead, AsyncWrite};
-use glommio::net::{AcceptedTcpStream, TcpListener, TcpStream};
-use socket2::{Domain, SockRef, Type};
+use glommio::net::{AcceptedTcpStream, TcpListener};
+use smallvec::SmallVec;
+use socket2::{Domain, Type};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+pub use super::stream::Stream;
 
 const BACKLOG: i32 = 4096;
 const BIND_PATIENCE: Duration = Duration::from_secs(1);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A host's first address, IPv4 if it has one: some clients cannot read a message whose hosts are IPv6.
 pub fn preferred_address(host: impl ToSocketAddrs) -> io::Result<SocketAddr> {
@@ -112,7 +114,7 @@ impl Accepted {
     pub fn serve_here(self) -> io::Result<Stream> {
         match self.0 {
             Origin::Listener(socket) => Stream::new(socket.bind_to_executor()),
-            Origin::Forwarder(socket, peer) => Ok(Stream { peer, ..Stream::adopt(socket)? }),
+            Origin::Forwarder(socket, peer) => Ok(Stream::adopt(socket)?.on_behalf_of(peer)),
         }
     }
 }
@@ -138,100 +140,40 @@ impl dyn Socket {
     }
 }
 
-impl Socket for Stream {
-    fn poll_read(&self, context: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        self.poll_read(context, buffer)
+/// A socket as `h2`, `hyper` and `rustls` expect one.
+pub struct Io(pub Rc<dyn Socket>);
+
+impl AsyncRead for Io {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.0.poll_read(context, out.initialize_unfilled()).map_ok(|len| out.advance(len))
+    }
+}
+
+impl AsyncWrite for Io {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
-        &self,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(context, slices)
-    }
-}
-
-/// A connection that one task may read while another writes.
-pub struct Stream {
-    socket: RefCell<TcpStream>,
-    peer: SocketAddr,
-    local: SocketAddr,
-}
-
-impl Stream {
-    pub async fn connect(address: SocketAddr) -> io::Result<Self> {
-        Self::new(TcpStream::connect_timeout(address, CONNECT_TIMEOUT).await?)
-    }
-
-    /// Moves a connection that another thread has made to this core.
-    #[allow(unsafe_code)]
-    pub fn adopt(socket: std::net::TcpStream) -> io::Result<Self> {
-        // SAFETY: the descriptor is an open connection, and its only owner has just given it up.
-        Self::new(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })
-    }
-
-    fn new(socket: TcpStream) -> io::Result<Self> {
-        socket.set_nodelay(true)?;
-        // An IPv4 client of an IPv6 socket is an IPv4 client.
-        let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
-        let (peer, local) = (plain(socket.peer_addr()?), plain(socket.local_addr()?));
-        Ok(Self { socket: RefCell::new(socket), peer, local })
-    }
-
-    pub fn peer(&self) -> SocketAddr {
-        self.peer
-    }
-
-    pub fn local(&self) -> SocketAddr {
-        self.local
-    }
-
-    /// The buffer is used only during the call, so all connections of a core can share one.
-    pub fn poll_read(&self, context: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.socket.borrow_mut()).poll_read(context, buffer)
-    }
-
-    pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.socket.borrow_mut()).poll_write(context, bytes)
-    }
-
-    /// Writes from all of `slices`, none of them empty, where glommio would take only the first.
-    pub fn poll_write_vectored(
-        &self,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        if slices.len() > 1 {
-            let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-            match self.with_socket(|socket| socket.send_vectored_with_flags(slices, flags)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                outcome => return Poll::Ready(outcome),
-            }
+        match SmallVec::<[_; 8]>::from_iter(slices.iter().copied().filter(|slice| !slice.is_empty())) {
+            slices if slices.is_empty() => Poll::Ready(Ok(0)),
+            slices => self.0.poll_write_vectored(context, &slices),
         }
-        self.poll_write(context, &slices[0])
     }
 
-    pub async fn write_all(&self, bytes: &[u8]) -> io::Result<()> {
-        <dyn Socket>::write_all(self, bytes).await
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
-    /// The bytes that have arrived and are not read yet.
-    pub fn unread_len(&self) -> usize {
-        self.with_socket(|socket| rustix::io::ioctl_fionread(&*socket)).unwrap_or(0) as usize
-    }
-
-    /// Ends the connection, which wakes the tasks that wait to read or write.
-    pub fn shut_down(&self) {
-        // It fails only if the connection has ended already.
-        let _ = self.with_socket(|socket| socket.shutdown(Shutdown::Both));
-    }
-
-    #[allow(unsafe_code)]
-    fn with_socket<T>(&self, call: impl FnOnce(SockRef<'_>) -> T) -> T {
-        let stream = self.socket.borrow();
-        // SAFETY: the stream owns the descriptor, and stays borrowed for as long as it is used.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) };
-        call(SockRef::from(&descriptor))
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 }

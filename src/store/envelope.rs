@@ -9,7 +9,9 @@ use serde::de::DeserializeOwned;
 use super::{Error, Result};
 use crate::runtime::BLOCK;
 
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
+/// Checkpoints and indexes are as this version wrote them, but for fields at the end.
+pub(super) const DERIVED_SINCE: u32 = 2;
 
 /// Magic, version, checksum.
 const HEADER: usize = 16;
@@ -43,12 +45,16 @@ pub fn unwrap<T: DeserializeOwned>(magic: Magic, bytes: &[u8], path: &Path) -> R
     if version > FORMAT_VERSION {
         return Err(Error::NewerFormat(path.into(), version));
     }
-    postcard::from_bytes(rest).map_err(|_| damaged("its contents cannot be decoded"))
+    decode(rest).map_err(|_| damaged("its contents cannot be decoded"))
 }
 
-/// Whether this format version wrapped `bytes`.
-pub fn is_current(bytes: &[u8]) -> bool {
-    bytes.get(VERSION_AT..CHECKSUM_AT) == Some(&FORMAT_VERSION.to_le_bytes())
+/// Fields that were added at the end of a value since it was written read as zero.
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> postcard::Result<T> {
+    postcard::from_bytes(bytes).or_else(|_| postcard::from_bytes(&[bytes, &[0; 16]].concat()))
+}
+
+pub(super) fn version(bytes: &[u8]) -> Option<u32> {
+    bytes.get(VERSION_AT..CHECKSUM_AT).map(|mut version| version.get_u32_le())
 }
 
 fn checksum(bytes: &[u8]) -> u32 {

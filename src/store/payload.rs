@@ -59,11 +59,8 @@ pub fn due(timer: Record<'_>) -> Millis {
     Millis::from_le_bytes(*timer.payload.last_chunk().expect("a message is longer than a time"))
 }
 
-/// Fields that were added at the end of a value since it was written read as zero.
 pub fn value<T: DeserializeOwned>(folder: &Folder, position: Position, record: Record<'_>) -> Result<T> {
-    postcard::from_bytes(record.payload)
-        .or_else(|_| postcard::from_bytes(&[record.payload, &[0; 16]].concat()))
-        .map_err(|_| undecodable(folder, position))
+    super::envelope::decode(record.payload).map_err(|_| undecodable(folder, position))
 }
 
 fn undecodable(folder: &Folder, position: Position) -> Error {

@@ -153,7 +153,7 @@ impl<L: Ledger> State<L> {
 
     /// The state in a checkpoint or snapshot, which was read from the file `source`.
     pub fn restore(bytes: &[u8], source: Name, folder: &Folder, cache: Rc<Cache>) -> Result<Self> {
-        if !envelope::is_current(bytes) {
+        if envelope::version(bytes) < Some(envelope::DERIVED_SINCE) {
             return Err(folder.damaged(source, 0, "it is not of this format version"));
         }
         Ok(Self::of(envelope::unwrap(CHECKPOINT_MAGIC, bytes, &folder.path_of(source))?, folder, cache))

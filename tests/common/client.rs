@@ -3,6 +3,7 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use pintle::remoting::codec::codes::{request, response};
 use pintle::remoting::codec::{Command, Encoding, FrameWriter, Framer, Head};
 use pintle::store::message::Message;
@@ -36,6 +37,15 @@ impl Request {
         Self { body: body.into(), ..self }
     }
 
+    /// With another library than the broker's.
+    pub fn signed(self, name: &str, secret: &str) -> Self {
+        let mut request = self.with("AccessKey", name);
+        request.fields.sort();
+        let values = request.fields.iter().map(|(_, value)| value.as_bytes());
+        let signature = super::hmac(secret, &values.chain([&request.body[..]]).collect::<Vec<_>>().concat());
+        request.with("Signature", BASE64_STANDARD.encode(signature))
+    }
+
     pub fn one_way(self) -> Self {
         Self { is_one_way: true, ..self }
     }
@@ -66,6 +76,8 @@ impl Request {
 pub struct Client {
     pub socket: TcpStream,
     pub encoding: Encoding,
+    /// Its name and its secret.
+    pub user: Option<(String, String)>,
     framer: Framer,
     received: VecDeque<Reply>,
     last_opaque: i32,
@@ -79,15 +91,22 @@ impl Client {
         Self {
             socket,
             encoding: Encoding::Json,
+            user: None,
             framer: Framer::default(),
             received: VecDeque::new(),
             last_opaque: 0,
         }
     }
 
+    pub fn signing_as(self, name: &str, secret: &str) -> Self {
+        Self { user: Some((name.into(), secret.into())), ..self }
+    }
+
     /// Writes a request and returns its opaque.
     pub fn try_start(&mut self, request: &Request) -> io::Result<i32> {
         self.last_opaque += 1;
+        let signed = self.user.as_ref().map(|(name, secret)| request.clone().signed(name, secret));
+        let request = signed.as_ref().unwrap_or(request);
         let (head, mut frame) = (Head::request(self.encoding, request.code, self.last_opaque), Vec::new());
         let writer = FrameWriter::new(&mut frame, if request.is_one_way { head.one_way() } else { head });
         request

@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Grpc {
     runtime: Runtime,
     sender: h2::client::SendRequest<Bytes>,
-    pub headers: Vec<(&'static str, &'static str)>,
+    pub headers: Vec<(&'static str, String)>,
 }
 
 pub struct Ending {
@@ -53,7 +53,15 @@ impl Grpc {
             tokio::spawn(connection);
             sender
         });
-        Self { runtime, sender, headers: vec![("x-mq-client-id", "tester")] }
+        Self { runtime, sender, headers: vec![("x-mq-client-id", "tester".into())] }
+    }
+
+    pub fn signing_as(mut self, name: &str, secret: &str) -> Self {
+        let (time, fields) = ("20270101T000000Z", "SignedHeaders=x-mq-date-time, Signature");
+        let signature = const_hex::encode_upper(super::hmac(secret, time.as_bytes()));
+        let authorization = format!("MQv2-HMAC-SHA1 Credential={name}, {fields}={signature}");
+        self.headers.extend([("x-mq-date-time", time.into()), ("authorization", authorization)]);
+        self
     }
 
     pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {
@@ -69,7 +77,7 @@ impl Grpc {
         let request =
             http::Request::post(format!("http://broker{path}")).header("content-type", "application/grpc");
         let request =
-            self.headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+            self.headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
         self.sender.clone().send_request(request.body(()).unwrap(), false)
     }
 

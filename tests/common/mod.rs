@@ -77,8 +77,21 @@ impl Broker {
 
     /// The status and the body of the answer to a request with this first line and `Host`.
     pub fn http(&self, request: &str, host: &str) -> (u16, String) {
+        self.http_with(request, &format!("Host: {host}"))
+    }
+
+    /// As the console's page would ask, with a `login` of a name, a colon and a secret.
+    pub fn console(&self, request: &str, login: &str) -> (u16, String) {
+        let login = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, login);
+        self.http_with(
+            request,
+            &format!("Host: localhost\r\nx-pintle-console: 1\r\nAuthorization: Basic {login}"),
+        )
+    }
+
+    pub fn http_with(&self, request: &str, headers: &str) -> (u16, String) {
         let (mut socket, mut answer) = (TcpStream::connect(self.http).unwrap(), String::new());
-        socket.write_all(format!("{request} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes()).unwrap();
+        socket.write_all(format!("{request} HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes()).unwrap();
         socket.read_to_string(&mut answer).unwrap();
         (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
     }
@@ -110,6 +123,19 @@ impl Drop for Broker {
         self.process.kill().unwrap();
         self.process.wait().unwrap();
     }
+}
+
+pub fn hmac(secret: &str, text: &[u8]) -> Vec<u8> {
+    let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret.as_bytes());
+    ring::hmac::sign(&key, text).as_ref().into()
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// Runs a command that must fail, and returns what it said.

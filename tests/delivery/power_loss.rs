@@ -10,7 +10,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use pintle::broker::{Backoff, Config, Failure, GroupSettings, Outcome, Policy, Pop, Reason, TopicSettings};
+use pintle::broker::{
+    Backoff, Config, Failure, GroupSettings, Outcome, Policy, Pop, Principal, Reason, TopicSettings,
+};
 use pintle::runtime::{Host, Millis};
 use pintle::store::Flush;
 
@@ -115,7 +117,11 @@ impl Run {
                     .zip(names)
                     .for_each(|(offset, name)| self.note(Fact::Stored((topic, queue, offset), name)));
                 if self.below(8) == 0
-                    && rig.core().send_back(GROUP, sent.positions[0], Failure::default()).await.is_ok()
+                    && rig
+                        .core()
+                        .send_back((&Principal::Unrestricted, GROUP), sent.positions[0], Failure::default())
+                        .await
+                        .is_ok()
                 {
                     self.note(Fact::SentBack(first));
                 }

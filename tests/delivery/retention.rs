@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use pintle::broker::{
-    Backoff, Config, Failure, GroupSettings, Outcome, Policy, Pop, Reason, Status, TopicSettings, WhenFull,
+    Backoff, Config, Failure, GroupSettings, Outcome, Policy, Pop, Principal, Reason, Status, TopicSettings,
+    WhenFull,
 };
 use pintle::runtime::Host;
 
@@ -138,7 +139,12 @@ fn timers_transactions_retries_and_leases_outlive_retention_and_dead_letters_las
     rig.run(rig.core().recall("T", due, b"recalled")).unwrap();
     let half = rig.run(beginning(&rig, "T", 0, "half")).unwrap().positions[0];
     for (position, level) in rig.send(1, &["read", "retry", "dead"]).into_iter().zip([0, 0, -1]) {
-        rig.run(rig.core().send_back(GROUP, position, Failure { level, retry_limit: None })).unwrap();
+        rig.run(rig.core().send_back(
+            (&Principal::Unrestricted, GROUP),
+            position,
+            Failure { level, retry_limit: None },
+        ))
+        .unwrap();
     }
     rig.wait(seconds(2));
     rig.stranger().commit(RETRIES, 0, 1).unwrap();

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use pintle::broker::{Backoff, Failure, GroupSettings, Reason};
+use pintle::broker::{Backoff, Failure, GroupSettings, Principal, Reason};
 use pintle::runtime::Host;
 use pintle::store::Position;
 use pintle::store::message::Message;
@@ -10,7 +10,12 @@ use pintle::store::message::Message;
 use crate::rig::{DEAD_LETTERS, GROUP, RETRIES, Rig, bodies, seconds};
 
 fn send_back(rig: &Rig, position: Position, level: i32) {
-    rig.run(rig.core().send_back(GROUP, position, Failure { level, retry_limit: None })).unwrap();
+    rig.run(rig.core().send_back(
+        (&Principal::Unrestricted, GROUP),
+        position,
+        Failure { level, retry_limit: None },
+    ))
+    .unwrap();
 }
 
 #[test]
@@ -80,8 +85,11 @@ fn no_position_but_a_messages_own_is_taken() {
         let near =
             real.iter().flat_map(|position| (1..300).flat_map(|by| [position.0 - by, position.0 + by]));
         for position in near.chain([0, 4096, 1 << 28, 7 << 55, u64::MAX, real[0].0 | 1 << 63]).map(Position) {
-            let outcome =
-                rig.run(rig.core().send_back(GROUP, position, Failure { level: -1, retry_limit: None }));
+            let outcome = rig.run(rig.core().send_back(
+                (&Principal::Unrestricted, GROUP),
+                position,
+                Failure { level: -1, retry_limit: None },
+            ));
             assert!(
                 real.contains(&position) || outcome.unwrap_err().reason == Reason::NoMessage,
                 "{position:?}"
@@ -104,7 +112,11 @@ fn every_retry_fires_once_and_never_early_through_kills_and_clock_steps() {
             let failures = names.into_iter().zip(positions).map(|(name, position)| {
                 let level = random.i32(1..4);
                 due.insert(name, rig.world.now() + [1000, 5000, 10_000][level as usize - 1]);
-                rig.core().send_back(GROUP, position, Failure { level, retry_limit: None })
+                rig.core().send_back(
+                    (&Principal::Unrestricted, GROUP),
+                    position,
+                    Failure { level, retry_limit: None },
+                )
             });
             assert!(rig.run(join_all(failures)).iter().all(Result::is_ok));
             // Often this ends just as a flood of timers is firing.

@@ -53,6 +53,7 @@ pub fn config() -> Config {
         retention: Retention { age: 72 * 3_600_000, size: None, when_full: WhenFull::Refuse },
         disk_reserve: None,
         is_replica: false,
+        admittance: Default::default(),
     }
 }
 

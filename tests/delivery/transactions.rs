@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use pintle::broker::Outcome::{Committed, RolledBack};
-use pintle::broker::{Decision, Outcome, Reason};
+use pintle::broker::{Decision, Outcome, Principal, Reason};
 use pintle::runtime::Host;
 use pintle::store::Position;
 
@@ -24,7 +24,14 @@ fn begin(rig: &Rig, queue: u32, id: &str) -> Position {
 }
 
 pub fn verdict(outcome: Outcome, id: &str, position: Position) -> Decision<'_> {
-    Decision { outcome, id: id.as_bytes(), position: Some(position), topic: None, producer_group: Some(b"P") }
+    Decision {
+        giver: &Principal::Unrestricted,
+        outcome,
+        id: id.as_bytes(),
+        position: Some(position),
+        topic: None,
+        producer_group: Some(b"P"),
+    }
 }
 
 fn decide(rig: &Rig, decision: Decision<'_>) -> Result<(), Reason> {

@@ -21,6 +21,7 @@ use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
 
 use crate::bench::role::Wire;
+use crate::edge::Passport;
 use crate::grpc::codes::{method, transport};
 use crate::grpc::framing::{self, Splitter, framed};
 use crate::grpc::messages::{Settings, TelemetryCommand};
@@ -90,9 +91,17 @@ pub struct Calls {
 }
 
 impl Calls {
-    pub async fn connect(server: SocketAddr, client_id: &str, timeout: Duration) -> Result<Self, Error> {
+    pub async fn connect(
+        server: SocketAddr,
+        passport: &Passport,
+        client_id: &str,
+        timeout: Duration,
+    ) -> Result<Self, Error> {
         let failed = |problem| Error { server, problem };
-        let stream = Stream::connect(server).await.map_err(|cause| failed(Problem::Unreachable(cause)))?;
+        let stream = passport
+            .connect(server, Some(b"h2"))
+            .await
+            .map_err(|cause| failed(Problem::Unreachable(cause)))?;
         let socket = Rc::new(Socket { stream, output: RefCell::default() });
         let handshake = Builder::new()
             .initial_window_size(WINDOW)
@@ -100,6 +109,11 @@ impl Calls {
             .initial_max_send_streams(1)
             .handshake(BufReader::with_capacity(READ_BUFFER, Shared(socket.clone())));
         let (sender, connection) = handshake.await.map_err(|cause| failed(broken(cause)))?;
+        let now = jiff::Timestamp::now().to_string();
+        let authorization = passport.user.as_ref().map(|(user, secret)| {
+            let signature = const_hex::encode(secret.sign([now.as_bytes()]));
+            format!("MQv2-HMAC-SHA1 Credential={user}, SignedHeaders=x-mq-date-time, Signature={signature}")
+        });
         let headers = [
             ("content-type", "application/grpc"),
             ("te", "trailers"),
@@ -109,7 +123,7 @@ impl Calls {
             ("x-mq-protocol", "v2"),
             ("x-mq-client-version", "5.2.0"),
             ("x-mq-namespace", ""),
-            ("x-mq-date-time", &jiff::Timestamp::now().to_string()),
+            ("x-mq-date-time", &now),
             ("x-mq-client-id", client_id),
         ];
         let header = |(name, value)| {
@@ -120,7 +134,11 @@ impl Calls {
             connection,
             sender,
             authority: server.to_string().parse().expect("an address is an authority"),
-            headers: headers.into_iter().map(header).collect(),
+            headers: headers
+                .into_iter()
+                .chain(authorization.as_deref().map(|it| ("authorization", it)))
+                .map(header)
+                .collect(),
             timeout,
             in_flight: FuturesUnordered::new(),
             telemetry: None,

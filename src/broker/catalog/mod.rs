@@ -191,7 +191,7 @@ impl Broker {
         }
     }
 
-    /// Gives every core the catalog as the first shard has it.
+    /// Gives every core the catalog and the rules as the first shard has them.
     pub(super) async fn publish_catalog(self: &Rc<Self>) {
         let _in_order = self.unpublished.publishing.lock().await;
         let (catalog, _) = (self.shard(SHARD).store.ledger().catalog.clone(), self.unpublished.edits.take());
@@ -202,6 +202,8 @@ impl Broker {
             broker.forget_deleted();
         })
         .await;
+        let rules = Arc::new(self.shard(SHARD).store.ledger().rules.clone());
+        self.adopt_rules(rules).await;
     }
 
     fn forget_deleted(&self) {

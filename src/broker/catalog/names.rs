@@ -8,6 +8,8 @@ pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
 pub const TRACES: &str = "RMQ_SYS_TRACE_TOPIC";
 /// Every Apache broker publishes this topic, and no pintle can.
 pub const SELF_TEST: &str = "SELF_TEST_TOPIC";
+/// The group that RocketMQ's own tools read as. It stores no offsets.
+pub const TOOLS: &str = "TOOLS_CONSUMER";
 pub const MAX_LITE_TOPIC: usize = 64;
 const RETRY_PREFIX: &str = "%RETRY%";
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";
@@ -75,7 +77,7 @@ pub fn check_broker(what: &str, name: &str) -> Result<(), Refusal> {
     check(what, name, 100, "._-")
 }
 
-fn check(what: &str, name: &str, max_len: usize, punctuation: &str) -> Result<(), Refusal> {
+pub fn check(what: &str, name: &str, max_len: usize, punctuation: &str) -> Result<(), Refusal> {
     let fault = if name.is_empty() || name.len() > max_len {
         format!("{what} must be 1 to {max_len} bytes long, not {}", name.len())
     } else if !name.chars().all(|letter| letter.is_ascii_alphanumeric() || punctuation.contains(letter)) {

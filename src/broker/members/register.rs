@@ -96,7 +96,7 @@ impl Broker {
                 to_notify.push(group.clone());
             }
             for warning in roster.warnings().difference(&before.warnings()) {
-                tracing::warn!("group {group}: {warning}");
+                tracing::warn!(group, ?warning, "members disagree");
             }
             Some((group, roster))
         });

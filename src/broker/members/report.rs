@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::broker::catalog::{Group, names};
 use crate::broker::ledger::Seat;
 use crate::broker::shard::Shard;
-use crate::broker::{Broker, Refusal};
+use crate::broker::{Broker, Limited, Refusal};
 use crate::store::QueueKey;
 
 /// Clients rebalance at least every 20 s, so a queue is not called unread sooner after a change.
@@ -25,6 +25,8 @@ pub struct GroupReport {
     pub lag: BTreeMap<String, u64>,
     pub warnings: Vec<String>,
     pub expired_unread: u64,
+    /// In messages a second.
+    pub rate_limit: Option<u32>,
     /// The offsets of those that have not been sent back.
     pub dead_letters: Range<u64>,
 }
@@ -39,8 +41,9 @@ impl Broker {
             let Ok(topic) = self.topic(topic).map(|topic| topic.clone()) else { continue };
             let id = group.id;
             let find = async move |shard: &Shard, mut queues: Vec<QueueKey>| {
-                queues
-                    .retain(|&queue| !shard.readers.is_read(Seat { group: id, queue }, shard.host.uptime()));
+                queues.retain(|&queue| {
+                    shard.readers.reader(Seat { group: id, queue }, shard.host.uptime()).is_none()
+                });
                 queues
             };
             let mut unread: Vec<_> = self
@@ -83,6 +86,7 @@ impl Broker {
             lag: self.lag(&group).await,
             warnings,
             expired_unread,
+            rate_limit: self.rate_limit(Limited::Group(group.id)),
             dead_letters,
         })
     }

@@ -140,7 +140,9 @@ impl Broker {
     /// For the `records` that a pull or a pop has been reading `since` that uptime.
     pub(super) fn note_delivery(&self, topic: TopicId, group: GroupId, records: &[u8], since: Duration) {
         if !records.is_empty() {
-            self.meters.count(Meter::Delivered(topic, group), count_records(records), records.len());
+            let messages = count_records(records);
+            self.charge_delivery(group, messages);
+            self.meters.count(Meter::Delivered(topic, group), messages, records.len());
             self.meters.pulls.borrow_mut().record(self.host.uptime() - since, 1);
         }
     }

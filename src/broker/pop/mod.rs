@@ -76,15 +76,16 @@ impl Broker {
     /// Once the client has `abandoned` the pop, nothing stays on lease for it.
     pub async fn pop<Turn>(
         self: &Rc<Self>,
-        pop: Pop<'_>,
+        mut pop: Pop<'_>,
         turn: impl AsyncFn() -> Result<Turn, Refusal>,
         abandoned: impl Future<Output = ()>,
     ) -> Result<Popped, Refusal> {
         check_invisible(pop.invisible)?;
         let (topic, deadline) = (self.topic(pop.topic)?.id, self.host.uptime() + pop.wait.min(MAX_WAIT));
-        self.subscribe(pop.group, pop.topic, None).await?;
+        let group = self.subscribe(pop.group, pop.topic, None).await?.id;
         let (mut place, mut abandoned) = (None, pin!(abandoned));
         loop {
+            pop.max_messages = self.pace_delivery(group, pop.max_messages).await?;
             let held = match poll_once(turn()).await {
                 Some(held) => held?,
                 None => {

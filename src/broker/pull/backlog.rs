@@ -7,7 +7,7 @@ use super::{Pull, Pulled, Selection, Status};
 use crate::broker::catalog::{Group, Place, names};
 use crate::broker::ledger::Seat;
 use crate::broker::scan::Wants;
-use crate::broker::{Broker, Filter, Permission};
+use crate::broker::{Broker, Filter, Limited, Permission};
 
 impl Broker {
     /// The filter of a group whose members all have the same. Only then need nothing be set aside.
@@ -26,6 +26,9 @@ impl Broker {
             .and(group.require_consuming(false))
             .and(group.require_consuming(true))
             .ok()?;
+        if self.rate_limit(Limited::Group(group.id)).is_some() {
+            return None;
+        }
         let is_agreed = group.subscriptions.get(pull.topic).is_none_or(|it| it.filters.len() <= 1);
         let filter = match &pull.selection {
             Selection::Given(filter) => is_agreed.then(|| filter.clone())?,

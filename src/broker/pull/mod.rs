@@ -116,8 +116,9 @@ impl Broker {
         let (from, deadline) = (pull.offset, self.host.uptime() + pull.wait);
         let mut has_waited = false;
         self.topic(pull.topic)?;
-        self.ensure_group(pull.group).await?;
+        let id = self.ensure_group(pull.group).await?.id;
         loop {
+            pull.max_messages = self.pace_delivery(id, pull.max_messages).await?;
             let held = turn().await?;
             let group = self.group(pull.group)?;
             let (shard, read) = self.plan_read(&pull, &group)?;

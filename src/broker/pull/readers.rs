@@ -41,8 +41,8 @@ struct Reader {
 pub struct Readers(RefCell<HashMap<Seat, Reader>>);
 
 impl Readers {
-    pub fn is_read(&self, seat: Seat, now: Duration) -> bool {
-        self.0.borrow().get(&seat).is_some_and(|reader| reader.active_until > now)
+    pub fn reader(&self, seat: Seat, now: Duration) -> Option<Link> {
+        self.0.borrow().get(&seat).filter(|reader| reader.active_until > now).map(|reader| reader.link)
     }
 
     pub fn is_sidelined(&self, seat: Seat, link: Link) -> bool {

@@ -3,13 +3,17 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::ledger::Seat;
+use crate::broker::members::Roster;
 use crate::broker::shard::Shard;
-use crate::broker::{Broker, Meter, Refusal};
+use crate::broker::{Broker, Meter, Refusal, names};
 use crate::runtime::Millis;
 use crate::store::{self, QueueKey};
+
+const QUEUES_AT_ONCE: usize = 256;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct GroupSummary {
@@ -17,6 +21,8 @@ pub struct GroupSummary {
     pub members: usize,
     /// In all its topics.
     pub lag: u64,
+    /// Of members that disagree.
+    pub warnings: usize,
     pub delivered_per_second: f64,
 }
 
@@ -38,9 +44,45 @@ pub struct Progress {
     /// When the message before `consumed` was stored, and the one at it.
     pub last_consumed_at: Option<Millis>,
     pub waiting_since: Option<Millis>,
+    /// The client id of the member that pulls it.
+    pub reader: Option<String>,
+}
+
+/// What a rewind would do in one topic, in messages.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Effect {
+    pub topic: String,
+    pub delivered_again: u64,
+    pub skipped: u64,
 }
 
 impl Broker {
+    /// In `topic`, or else in all that the group has subscribed to but its retries.
+    pub async fn preview_rewind(
+        self: &Rc<Self>,
+        group: &str,
+        topic: Option<&str>,
+        time: Millis,
+    ) -> Result<Vec<Effect>, Refusal> {
+        let is_meant = |it: &TopicProgress| topic.is_some() || names::group_of_own(&it.topic).is_none();
+        let mut effects = Vec::new();
+        for TopicProgress { topic, queues, .. } in
+            self.progress(group, topic.as_slice()).await?.into_iter().filter(is_meant)
+        {
+            let mut effect = Effect { topic, delivered_again: 0, skipped: 0 };
+            for some in queues.chunks(QUEUES_AT_ONCE) {
+                let targets =
+                    try_join_all(some.iter().map(|it| self.offset_at(&effect.topic, it.queue, time))).await?;
+                for (Progress { consumed, .. }, target) in some.iter().zip(targets) {
+                    effect.delivered_again += consumed.saturating_sub(target);
+                    effect.skipped += target.saturating_sub(*consumed);
+                }
+            }
+            effects.push(effect);
+        }
+        Ok(effects)
+    }
+
     /// In the order of their names.
     pub async fn group_summaries(self: &Rc<Self>) -> Vec<GroupSummary> {
         let (readings, mut summaries) = (self.readings(None).await, Vec::new());
@@ -49,9 +91,11 @@ impl Broker {
             let topics = group.subscriptions.keys().filter_map(|name| Some(self.topic(name).ok()?.id));
             let rates =
                 topics.map(|topic| readings.of(Meter::Delivered(topic, group.id)).messages.minute.per_second);
+            let roster = self.roster(&group.name);
             summaries.push(GroupSummary {
                 name: group.name.clone(),
-                members: self.roster(&group.name).members.len(),
+                members: roster.members.len(),
+                warnings: roster.warnings().len(),
                 lag,
                 delivered_per_second: rates.fold(0.0, |sum, rate| sum + rate),
             });
@@ -69,18 +113,18 @@ impl Broker {
         let group = self.group(group)?;
         let subscribed = group.subscriptions.keys().map(String::as_str).filter(|_| topics.is_empty());
         let names: std::collections::BTreeSet<_> = topics.iter().copied().chain(subscribed).collect();
-        let (id, mut all) = (group.id, Vec::new());
+        let (id, roster, mut all) = (group.id, self.roster(&group.name), Vec::new());
         let survey = async move |shard: &Shard, queues: Vec<QueueKey>| {
             let mut each = Vec::new();
             for queue in queues {
-                each.push(shard.progress(Seat { group: id, queue }).await?);
+                each.push(shard.progress(Seat { group: id, queue }, &roster).await?);
             }
             store::Result::Ok(each)
         };
         for name in names {
             let Ok(topic) = self.topic(name).map(|topic| topic.clone()) else { continue };
             let mut queues = Vec::new();
-            for each in self.on_shards_of(topic.readable_queues(), survey).await {
+            for each in self.on_shards_of(topic.readable_queues(), survey.clone()).await {
                 queues.extend(each?);
             }
             queues.sort_unstable_by_key(|progress| progress.queue);
@@ -93,7 +137,7 @@ impl Broker {
 }
 
 impl Shard {
-    async fn progress(&self, seat: Seat) -> store::Result<Progress> {
+    async fn progress(&self, seat: Seat, roster: &Roster) -> store::Result<Progress> {
         let offsets = self.store.bounds(seat.queue);
         let consumed = self.stored_offset(seat).unwrap_or(0).max(offsets.start);
         let beyond_leases =
@@ -105,6 +149,10 @@ impl Shard {
             delivered: beyond_leases.flatten().unwrap_or(consumed),
             last_consumed_at: self.stored_at(seat.queue, consumed.checked_sub(1)).await?,
             waiting_since: self.stored_at(seat.queue, Some(consumed)).await?,
+            reader: self
+                .readers
+                .reader(seat, self.host.uptime())
+                .and_then(|it| Some(roster.member(it)?.client_id.clone())),
         })
     }
 }

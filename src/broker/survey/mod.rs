@@ -2,13 +2,15 @@
 
 mod fate;
 mod groups;
+mod messages;
 mod overview;
 mod tallies;
 mod timers;
 mod topics;
 
 pub use fate::{Doubt, Fate};
-pub use groups::{GroupSummary, Progress, TopicProgress};
+pub use groups::{Effect, GroupSummary, Progress, TopicProgress};
+pub use messages::{Body, Found, Shown};
 pub use overview::{Latencies, Overview};
 pub use tallies::{ReaderTally, Tallies};
 pub use timers::{PendingTimer, PendingTimers};

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::broker::{Broker, Meter, Traffic};
-use crate::runtime::{Millis, Percentiles, Timings};
+use crate::runtime::{Millis, Percentiles, Timings, process};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Overview {
@@ -42,6 +43,11 @@ impl Broker {
     /// Returns once every core has answered.
     pub async fn call_roll(self: &Rc<Self>) {
         self.on_every_core(async |_| ()).await;
+    }
+
+    /// Of each core, since the start.
+    pub async fn busy_times(self: &Rc<Self>) -> Vec<Duration> {
+        self.on_every_core(async |_| process::busy_time()).await
     }
 
     pub async fn latencies(self: &Rc<Self>) -> Latencies {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::shard::Shard;
-use crate::broker::{Broker, Meter, Policy, Refusal, Topic, TopicSettings, Traffic};
+use crate::broker::{Broker, Limited, Meter, Policy, Refusal, Topic, TopicSettings, Traffic};
 use crate::runtime::Millis;
 use crate::store::{self, QueueKey, TopicId};
 
@@ -24,6 +24,8 @@ pub struct TopicSummary {
 pub struct TopicReport {
     pub settings: TopicSettings,
     pub policy: Policy,
+    /// In messages a second.
+    pub rate_limit: Option<u32>,
     pub received: Traffic,
     pub queues: Vec<QueueState>,
 }
@@ -78,6 +80,12 @@ impl Broker {
         }
         queues.sort_unstable_by_key(|state| state.queue);
         let received = self.traffic(Meter::Received(topic.id)).await;
-        Ok(TopicReport { settings: topic.settings.clone(), policy: topic.policy, received, queues })
+        Ok(TopicReport {
+            settings: topic.settings.clone(),
+            policy: topic.policy,
+            rate_limit: self.rate_limit(Limited::Topic(topic.id)),
+            received,
+            queues,
+        })
     }
 }

@@ -10,7 +10,7 @@ use super::{TransactionKey, id_hash};
 use crate::broker::kind::PRODUCER_GROUP;
 use crate::broker::ledger::{Change, Holder};
 use crate::broker::shard::Shard;
-use crate::broker::{Broker, Reason, Refusal, dedup};
+use crate::broker::{Broker, Principal, Reason, Refusal, dedup};
 use crate::store::message::{Message, flag};
 use crate::store::properties::{self, Properties, UNIQUE_KEY};
 use crate::store::{Position, ShardId, TopicId};
@@ -34,6 +34,7 @@ impl Outcome {
 /// A verdict, with whatever its giver says of the transaction. The id or the position is enough.
 #[derive(Clone, Copy)]
 pub struct Decision<'a> {
+    pub giver: &'a Principal,
     pub outcome: Outcome,
     pub id: &'a [u8],
     /// Some clients cut it to 32 bits.
@@ -51,8 +52,9 @@ pub struct Deciding {
 }
 
 /// A verdict as a shard gets it.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Ruling {
+    giver: Principal,
     outcome: Outcome,
     id: u64,
     position: Option<Position>,
@@ -76,9 +78,10 @@ impl Broker {
     async fn find_and_decide(self: &Rc<Self>, decision: Decision<'_>, id: u64) -> Result<(), Refusal> {
         let position = decision.position.filter(|position| self.has_shard(position.shard()));
         let (outcome, producer_group) = (decision.outcome, decision.producer_group.map(id_hash));
-        let ruling = Ruling { outcome, id, position, topic: None, producer_group };
+        let ruling =
+            Ruling { giver: decision.giver.clone(), outcome, id, position, topic: None, producer_group };
         match position {
-            Some(position) if self.rule(position.shard(), ruling).await? => Ok(()),
+            Some(position) if self.rule(position.shard(), ruling.clone()).await? => Ok(()),
             _ => Box::pin(self.search_and_decide(decision, ruling)).await,
         }
     }
@@ -104,7 +107,7 @@ impl Broker {
             ruling.topic = Some(self.topic(topic)?.id);
         }
         for shard in self.shard_ids() {
-            if self.rule(shard, ruling).await? {
+            if self.rule(shard, ruling.clone()).await? {
                 return Ok(());
             }
         }
@@ -136,7 +139,11 @@ impl Broker {
             let Some(record) = shard.load_held(Holder::Transaction(key)).await? else { return Ok(false) };
             let half = Message::decode(&mut &record[..]).expect("it was checked");
             let group = half.properties.get(PRODUCER_GROUP).unwrap_or_default();
-            if ruling.producer_group.is_some_and(|given| given != id_hash(group)) {
+            if !ruling.giver.may_decide(&half) {
+                return Err(
+                    Reason::Unauthorized.because("this user may not publish to the transaction's topic")
+                );
+            } else if ruling.producer_group.is_some_and(|given| given != id_hash(group)) {
                 return Err(Reason::NoPermission.because("the transaction is another producer group's"));
             } else if !shard.end(key, &half, ruling.outcome) {
                 return Ok(false);

@@ -52,7 +52,7 @@ impl Brokers {
     }
 
     async fn find_only(&self, broker: Option<&str>) -> anyhow::Result<Cluster> {
-        let mut name_server = self.server.remote();
+        let mut name_server = self.server.remote()?;
         let mut listed = name_server.read::<client::Cluster>(request::CLUSTER_INFO).await?.broker_addr_table;
         let known: Vec<_> = listed.iter().map(|(name, it)| format!("{name} in {}", it.cluster)).collect();
         listed.retain(|name, replicas| {
@@ -68,9 +68,13 @@ impl Brokers {
         };
         let apaches = name_server.client().await?.apache_brokers().await?;
         let brokers = listed.into_iter().map(|(name, mut replicas)| {
-            Remote::new(plain(&name), replicas.broker_addrs.remove(&MASTER_ID), apaches.contains(&name))
+            name_server.broker(
+                plain(&name),
+                replicas.broker_addrs.remove(&MASTER_ID),
+                apaches.contains(&name),
+            )
         });
-        Ok(Cluster { name, name_server, brokers: brokers.collect(), as_json: false })
+        Ok(Cluster { brokers: brokers.collect(), name, name_server, as_json: false })
     }
 }
 

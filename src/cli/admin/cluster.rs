@@ -6,7 +6,7 @@ use anyhow::bail;
 use bytesize::ByteSize;
 use clap::Subcommand;
 
-use super::{Consent, Remote, Server, plain, table};
+use super::{Consent, Server, plain, table};
 use crate::cluster::{BrokerStatus, NodeStatus, Operation, Status};
 use crate::remoting::codec::codes::request;
 
@@ -69,8 +69,10 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     };
     consent.map_or(Ok(()), |consent| consent.require(&question, "nothing was changed"))?;
     let mut asked = match nodes.iter().find(|node| node.role == "master") {
-        _ if operation != Operation::HandOver => server.remote(),
-        Some(master) => Remote::new(format!("the master of {name}"), Some(master.remoting.clone()), false),
+        _ if operation != Operation::HandOver => server.remote()?,
+        Some(master) => {
+            server.remote()?.broker(format!("the master of {name}"), Some(master.remoting.clone()), false)
+        }
         None => bail!("{name} has no master that could hand over"),
     };
     let operation = serde_json::to_value(operation)?;
@@ -80,7 +82,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 async fn status(server: &Server) -> anyhow::Result<Status> {
-    Ok(serde_json::from_slice(server.remote().ask(request::NODE_STATUS, &[], &[]).await?.body())?)
+    Ok(serde_json::from_slice(server.remote()?.ask(request::NODE_STATUS, &[], &[]).await?.body())?)
 }
 
 fn find<'a>(status: &'a Status, wanted: &str) -> anyhow::Result<(&'a BrokerStatus, &'a NodeStatus)> {

@@ -1,6 +1,8 @@
 //! Reading and writing the settings of topics and groups, on pintle and on Apache alike.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::str::FromStr;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -29,6 +31,26 @@ pub struct GroupTable {
     /// The topics that each group is kept from reading.
     #[serde(rename = "forbiddenTable", default)]
     pub bans: BTreeMap<String, BTreeMap<String, IgnoredAny>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct RateLimit(Option<NonZeroU32>);
+
+impl FromStr for RateLimit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let rate = (!text.trim().eq_ignore_ascii_case("none")).then(|| text.trim().parse());
+        rate.transpose().map(Self).map_err(|_| "give a number of messages from 1 on, or none")
+    }
+}
+
+impl RateLimit {
+    /// As a change to an attribute, and its value.
+    pub fn change(self, broker: &Remote) -> anyhow::Result<(String, String)> {
+        anyhow::ensure!(!broker.is_apache, "Apache RocketMQ has no rate limit");
+        Ok(self.0.map_or(("-rate.limit".into(), String::new()), |it| ("+rate.limit".into(), it.to_string())))
+    }
 }
 
 impl Remote {
@@ -71,6 +93,11 @@ impl Remote {
     /// Sets the attributes that `group` has, and leaves others alone.
     pub async fn put_group(&mut self, mut group: GroupConfig) -> anyhow::Result<()> {
         group.attributes = group.attributes.into_iter().map(|(name, it)| (format!("+{name}"), it)).collect();
-        self.ask(request::UPDATE_GROUP, &[], &serde_json::to_vec(&group)?).await.map(drop)
+        self.change_group(&group).await
+    }
+
+    /// The attributes of `group` are changes, such as `+name` and `-name`.
+    pub async fn change_group(&mut self, group: &GroupConfig) -> anyhow::Result<()> {
+        self.ask(request::UPDATE_GROUP, &[], &serde_json::to_vec(group)?).await.map(drop)
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::ensure;
 use clap::{Args, Subcommand};
 
+use super::configs::RateLimit;
 use super::{Consent, GroupConfig, Remote, Scope, group_views, rewind, topic};
 use crate::broker::{GroupReport, names};
 use crate::remoting::codec::codes::{request, response};
@@ -62,6 +63,10 @@ pub struct Settings {
     /// How often a failed message is delivered again before it is a dead letter [at first: 16]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(0..))]
     retry_limit: Option<i32>,
+
+    /// How many messages a second each broker gives it, or none
+    #[arg(long, value_name = "RATE")]
+    rate_limit: Option<RateLimit>,
 }
 
 fn group_name(name: &str) -> Result<String, String> {
@@ -72,8 +77,9 @@ impl Settings {
     async fn apply(&self, broker: &mut Remote, mut group: GroupConfig) -> anyhow::Result<()> {
         group.settings.extend(self.ordered.map(|it| ("consumeMessageOrderly".into(), it.into())));
         group.settings.extend(self.retry_limit.map(|it| ("retryMaxTimes".into(), it.into())));
-        group.attributes.clear();
-        broker.put_group(group).await
+        group.attributes =
+            self.rate_limit.map(|limit| limit.change(broker)).transpose()?.into_iter().collect();
+        broker.change_group(&group).await
     }
 }
 

@@ -45,10 +45,11 @@ pub async fn lag(target: Target) -> anyhow::Result<()> {
                     it.offsets.end.to_string(),
                     it.offsets.end.saturating_sub(it.consumed).to_string(),
                     it.waiting_since.map(times::since).unwrap_or_default(),
+                    it.reader.clone().unwrap_or_default(),
                 ]
             })
         });
-        table(["TOPIC", "QUEUE", "CONSUMED", "END", "LAG", "OLDEST WAITS"], rows)
+        table(["TOPIC", "QUEUE", "CONSUMED", "END", "LAG", "OLDEST WAITS", "READER"], rows)
     })
 }
 
@@ -79,6 +80,8 @@ fn describe(reports: Vec<(String, GroupReport)>) -> String {
     }];
     lines.extend(lag.iter().map(|(topic, count)| format!("lag in {topic}: {count} messages")));
     lines.extend((expired > 0).then(|| format!("expired before the group read them: {expired} messages")));
+    let limits = reports.iter().filter_map(|(broker, report)| Some((broker, report.rate_limit?)));
+    lines.extend(limits.map(|(broker, limit)| format!("limit on {broker}: {limit} messages a second")));
     lines.extend((dead > 0).then(|| format!("dead letters: {dead}")));
     [lines, warnings].concat().join("\n")
 }

@@ -1,16 +1,10 @@
 //! `pintle message`: finding a message, and what has become of it.
 
-use std::collections::BTreeMap;
-
-use serde::Serialize;
-
-use super::shown::Shown;
+use super::shown::short_body;
 use super::topic::topic_name;
 use super::{Remote, Scope, table, times};
-use crate::broker::{Doubt, Fate};
+use crate::broker::{Doubt, Fate, Found, Shown};
 use crate::remoting::codec::codes::{request, response};
-use crate::store::message::Message;
-use crate::store::offset_id;
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -26,23 +20,12 @@ pub struct Command {
     scope: Scope,
 }
 
-#[derive(Serialize)]
-struct Found {
-    #[serde(flatten)]
-    message: Shown,
-    groups: BTreeMap<String, Fate>,
-}
-
 pub async fn run(command: Command) -> anyhow::Result<()> {
+    let fields =
+        [("topic", &*command.topic), ("key", command.key.trim()), ("maxNum", &command.count.to_string())];
     let find = async |broker: &mut Remote| {
-        let mut found = Vec::new();
-        for message in command.find(broker).await? {
-            let fields = [("offset", &*message.position.to_string())];
-            let fates: Vec<_> =
-                serde_json::from_slice(broker.ask(request::FATES, &fields, &[]).await?.body())?;
-            found.push(Found { message, groups: fates.into_iter().collect() });
-        }
-        Ok(Some(found).filter(|found| !found.is_empty()))
+        let found = broker.read_unless(response::NO_TOPIC, request::FIND_MESSAGES, &fields).await?;
+        Ok(found.filter(|found: &Vec<Found>| !found.is_empty()))
     };
     let nothing = format!(
         "no message in {} has this id or key; one that waits is listed by `pintle timers` or `pintle transaction list`",
@@ -53,38 +36,13 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     })
 }
 
-impl Command {
-    async fn find(&self, broker: &mut Remote) -> anyhow::Result<Vec<Shown>> {
-        let (key, name) = (self.key.trim(), broker.name.clone());
-        let shown =
-            |records: &[u8]| Message::decode_all(records).map(|it| Shown::of(&name, &it)).collect::<Vec<_>>();
-        let fields = [
-            ("topic", &*self.topic),
-            ("key", key),
-            ("maxNum", &self.count.to_string()),
-            ("beginTimestamp", "0"),
-            ("endTimestamp", &i64::MAX.to_string()),
-        ];
-        if let Some(reply) = broker.ask_unless(response::NOT_FOUND, request::QUERY_BY_KEY, &fields).await? {
-            return Ok(shown(reply.body()));
-        }
-        let Some(position) = offset_id::position(key) else { return Ok(Vec::new()) };
-        let fields = [("offset", &*(position.0 as i64).to_string())];
-        let reply = broker.ask_unless(response::SYSTEM_ERROR, request::VIEW_MESSAGE, &fields).await?;
-        // Every broker has a message at that position, sooner or later.
-        let mut found = reply.map(|reply| shown(reply.body())).unwrap_or_default();
-        found.retain(|message| message.topic == self.topic && message.offset_id.eq_ignore_ascii_case(key));
-        Ok(found)
-    }
-}
-
 fn describe(Found { message, groups }: Found) -> String {
     let Shown { broker, queue, offset, .. } = &message;
     let facts = [
         ("offset id", message.offset_id.clone()),
         ("place", format!("{broker}, queue {queue}, offset {offset}")),
         ("stored", times::show(message.stored_at)),
-        ("body", message.short_body()),
+        ("body", short_body(&message)),
     ];
     let properties = message.properties.iter().map(|(name, value)| [name.clone(), value.clone()]);
     let facts = facts.into_iter().map(|(label, value)| [label.into(), value]).chain(properties);

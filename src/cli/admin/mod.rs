@@ -20,6 +20,7 @@ mod times;
 pub mod topic;
 mod topic_views;
 pub mod transaction;
+pub mod user;
 
 pub use brokers::{Brokers, Cluster, Scope};
 pub use configs::{GroupConfig, GroupTable};

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use serde::de::DeserializeOwned;
 
+use crate::edge::Passport;
 use crate::remoting::client::{Client, json_body, successful};
 use crate::remoting::codec::{Command, FrameWriter};
 use crate::runtime::net::look_up;
@@ -22,13 +23,24 @@ pub struct Remote {
     pub is_apache: bool,
     /// A broker has none while it is without a master.
     address: Option<String>,
+    passport: Passport,
     timeout: Duration,
     connection: Option<(Client, Instant)>,
 }
 
 impl Remote {
-    pub(super) fn new(name: String, address: Option<String>, is_apache: bool) -> Self {
-        Self { name, is_apache, address, timeout: TIMEOUT, connection: None }
+    pub(super) fn name_server(address: String, passport: Passport) -> Self {
+        let (name, address) = ("the name server".into(), Some(address));
+        Self { name, is_apache: false, address, passport, timeout: TIMEOUT, connection: None }
+    }
+
+    /// A broker that this name server has named.
+    pub(super) fn broker(&self, name: String, address: Option<String>, is_apache: bool) -> Self {
+        Self { name, is_apache, address, passport: self.passport.clone(), timeout: TIMEOUT, connection: None }
+    }
+
+    pub(super) fn has_master(&self) -> bool {
+        self.address.is_some()
     }
 
     /// For requests that take as long as there are messages.
@@ -43,7 +55,7 @@ impl Remote {
             _ => {
                 let address = self.address.as_ref().context("it has no master")?;
                 let found = look_up(address).await.with_context(|| format!("cannot resolve {address}"))?;
-                Client::connect(found, self.timeout).await?
+                Client::connect(found, &self.passport, self.timeout).await?
             }
         };
         Ok(&mut self.connection.insert((client, Instant::now())).0)

@@ -1,15 +1,11 @@
 //! `pintle group rewind`
 
-use serde::Serialize;
-
 use super::group::Target;
 use super::output::Verdict;
 use super::topic::topic_name;
 use super::{Consent, Remote, table, times};
-use crate::broker::{TopicProgress, names};
-use crate::remoting::client::successful;
+use crate::broker::Effect;
 use crate::remoting::codec::codes::{request, response};
-use crate::remoting::codec::{Command as Reply, FrameWriter};
 use crate::runtime::Millis;
 
 #[derive(clap::Args)]
@@ -27,14 +23,6 @@ pub struct Command {
     preview: bool,
     #[command(flatten)]
     consent: Consent,
-}
-
-/// Counts of messages.
-#[derive(Serialize)]
-struct Effect {
-    topic: String,
-    delivered_again: u64,
-    skipped: u64,
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
@@ -69,29 +57,10 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 
 impl Command {
     async fn foresee(&self, broker: &mut Remote) -> anyhow::Result<Option<Vec<Effect>>> {
-        let fields =
-            [("consumerGroup", &*self.target.group), ("topic", self.topic.as_deref().unwrap_or_default())];
-        let topics: Option<Vec<TopicProgress>> =
-            broker.read_unless(response::NO_GROUP, request::PROGRESS, &fields).await?;
-        let is_meant = |it: &TopicProgress| self.topic.is_some() || names::group_of_own(&it.topic).is_none();
-        let mut effects = Vec::new();
-        for TopicProgress { topic, queues, .. } in topics.into_iter().flatten().filter(is_meant) {
-            let write = |frame: FrameWriter<'_>, queue: u32| {
-                frame.field("topic", &topic).number("queueId", queue).number("timestamp", self.to).finish(&[])
-            };
-            let read = |reply: &Reply<'_>| Ok(successful(reply)?.number::<u64>("offset")?);
-            let numbers = queues.iter().map(|progress| progress.queue);
-            let targets =
-                broker.client().await?.call_each(request::OFFSET_AT_TIME, numbers, write, read).await?;
-            let moves = || queues.iter().map(|progress| progress.consumed).zip(targets.iter().copied());
-            let delivered_again = moves().map(|(from, to)| from.saturating_sub(to)).sum();
-            effects.push(Effect {
-                topic,
-                delivered_again,
-                skipped: moves().map(|(from, to)| to.saturating_sub(from)).sum(),
-            });
-        }
-        Ok(Some(effects).filter(|effects| !effects.is_empty()))
+        let (topic, time) = (self.topic.as_deref().unwrap_or_default(), self.to.to_string());
+        let fields = [("consumerGroup", &*self.target.group), ("topic", topic), ("timestamp", &time)];
+        let effects = broker.read_unless(response::NO_GROUP, request::REWIND_PREVIEW, &fields).await?;
+        Ok(effects.filter(|effects: &Vec<Effect>| !effects.is_empty()))
     }
 }
 

@@ -6,16 +6,15 @@ use std::time::Duration;
 use anyhow::bail;
 
 use super::output::{Verdict, print, print_json};
-use super::shown::Shown;
+use super::shown::line;
 use super::topic::{missing, topic_name};
 use super::{Remote, Scope};
+use crate::broker::{Shown, names};
 use crate::remoting::client::{Problem, successful};
 use crate::remoting::codec::codes::{pull_flag, request, response};
 use crate::runtime::{Host, Machine};
 use crate::store::message::Message;
 
-/// The group that RocketMQ's own tools read as. It stores no offsets.
-const READER: &str = "TOOLS_CONSUMER";
 const POLLED_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -71,7 +70,7 @@ pub async fn run(Command { topic, last, follow, scope }: Command) -> anyhow::Res
 }
 
 fn show(message: &Shown, as_json: bool) -> anyhow::Result<()> {
-    if as_json { print_json(message) } else { print(&message.line()) }
+    if as_json { print_json(message) } else { print(&line(message)) }
 }
 
 impl Last {
@@ -101,7 +100,7 @@ async fn read(
 ) -> anyhow::Result<()> {
     while !offsets.is_empty() {
         let fields = [
-            ("consumerGroup", READER),
+            ("consumerGroup", names::TOOLS),
             ("topic", topic),
             ("queueId", &queue.to_string()),
             ("queueOffset", &offsets.start.to_string()),
@@ -118,7 +117,7 @@ async fn read(
             successful(&reply)?;
         }
         let wanted = Message::decode_all(reply.body()).filter(|message| offsets.contains(&message.offset));
-        wanted.map(|message| Shown::of(&broker.name, &message)).try_for_each(&mut visit)?;
+        wanted.map(|message| Shown::of(&broker.name, &message, usize::MAX)).try_for_each(&mut visit)?;
         match reply.number("nextBeginOffset")? {
             next if next > offsets.start => offsets.start = next,
             _ => bail!(Problem::refused(&reply)),

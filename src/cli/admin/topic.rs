@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::{Args, Subcommand, ValueEnum};
 
+use super::configs::RateLimit;
 use super::{Cluster, Consent, Remote, Scope, times, topic_views};
 use crate::broker::{Permission, TopicSettings, names};
 use crate::remoting::codec::codes::{request, response};
@@ -89,6 +90,10 @@ pub struct Settings {
     /// For how long a resend is stored only once, such as 10m, or none
     #[arg(long, value_name = "TIME", value_parser = period)]
     dedup_window: Option<Period>,
+
+    /// How many messages a second each broker takes for it, or none
+    #[arg(long, value_name = "RATE")]
+    rate_limit: Option<RateLimit>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -141,6 +146,9 @@ impl Settings {
                 Some(Period(None)) if topic.attributes.contains_key(name) => changes.push(format!("-{name}")),
                 _ => {}
             }
+        }
+        if let Some((name, value)) = self.rate_limit.map(|limit| limit.change(broker)).transpose()? {
+            changes.push(format!("{name}={value}"));
         }
         broker.put_topic(&topic, &changes).await
     }

@@ -55,23 +55,25 @@ fn describe(brokers: Vec<(String, TopicReport)>) -> String {
             humantime::format_duration(Duration::from_millis(time)).to_string()
         })
     };
-    let settings = brokers.iter().map(|(broker, TopicReport { settings, policy, received, .. })| {
-        let permission = match [Permission::READ, Permission::WRITE].map(|it| settings.permission.allows(it))
-        {
-            [true, true] => "read-write",
-            [true, false] => "read",
-            [false, true] => "write",
-            [false, false] => "none",
-        };
-        [
-            broker.clone(),
-            kind(settings),
-            permission.into(),
-            period(policy.retention, "the broker's"),
-            period(policy.dedup_window, "none"),
-            rate(received.messages.minute.per_second),
-        ]
-    });
+    let settings =
+        brokers.iter().map(|(broker, TopicReport { settings, policy, received, rate_limit, .. })| {
+            let permission =
+                match [Permission::READ, Permission::WRITE].map(|it| settings.permission.allows(it)) {
+                    [true, true] => "read-write",
+                    [true, false] => "read",
+                    [false, true] => "write",
+                    [false, false] => "none",
+                };
+            [
+                broker.clone(),
+                kind(settings),
+                permission.into(),
+                period(policy.retention, "the broker's"),
+                period(policy.dedup_window, "none"),
+                rate(received.messages.minute.per_second),
+                rate_limit.map_or("none".into(), |limit| limit.to_string()),
+            ]
+        });
     let queues = brokers.iter().flat_map(|(broker, report)| {
         report.queues.iter().map(move |it| {
             let [first, last] =
@@ -85,6 +87,7 @@ fn describe(brokers: Vec<(String, TopicReport)>) -> String {
             ]
         })
     });
-    let settings = table(["BROKER", "TYPE", "PERMISSION", "RETENTION", "DEDUP WINDOW", "IN/S"], settings);
+    let settings =
+        table(["BROKER", "TYPE", "PERMISSION", "RETENTION", "DEDUP WINDOW", "IN/S", "LIMIT/S"], settings);
     format!("{settings}\n\n{}", table(["QUEUE", "START", "END", "OLDEST", "NEWEST"], queues))
 }

@@ -17,13 +17,13 @@ pub enum Fate {
 
 pub const ACCESS_CONTROL: [&str; 3] = ["aclEnable", "authenticationEnabled", "authorizationEnabled"];
 
-const NO_ACCESS_CONTROL: &str = "pintle has no access control; whoever reaches its ports can do anything";
+const USERS: &str = "users are not imported; set admin_secret_file, and make them with `pintle user`";
 const REPLICATION: &str = "replication is set up with peers; see docs/cluster.md";
 const DELAY_LEVELS: &str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
 
 /// Keys, the value by which pintle always goes, and what that means.
 const FIXED: &[(&str, &str, &str)] = &[
-    ("aclEnable authenticationEnabled authorizationEnabled", "false", NO_ACCESS_CONTROL),
+    ("aclEnable authenticationEnabled authorizationEnabled", "false", USERS),
     ("brokerId", "0", REPLICATION),
     ("brokerRole", "ASYNC_MASTER", REPLICATION),
     ("enableDLegerCommitLog enableControllerMode enableSlaveActingMaster asyncLearner", "false", REPLICATION),
@@ -50,9 +50,9 @@ const FIXED: &[(&str, &str, &str)] = &[
     ("priorityOrderAsc", "true", "a higher number is a higher priority"),
     ("enableLmq enableMultiDispatch", "true", "lite topics are always on, for gRPC clients only"),
     ("serverChannelMaxIdleTimeSeconds", "120", "a connection is closed after 120 s of silence"),
-    ("useTLS", "false", "only the gRPC port has TLS, with tls_certificate and tls_key"),
+    ("useTLS", "false", "every port has TLS; set tls = \"required\" to insist on it"),
     ("fetchNamesrvAddrByAddressServer fetchNameSrvAddrByDnsLookup", "false", "name_servers lists them"),
-    ("metricsExporterType", "DISABLE", "Apache's metrics are not exported"),
+    ("metricsExporterType", "DISABLE", "Prometheus can always read /metrics on http_port"),
 ];
 
 /// Keys whose value makes no difference.
@@ -66,7 +66,7 @@ const OTHERS: &[(&str, Fate)] = &[
          statefulAuthenticationCacheExpiredSecond statefulAuthenticationCacheMaxNum \
          statefulAuthorizationCacheExpiredSecond statefulAuthorizationCacheMaxNum userCacheExpiredSecond \
          userCacheMaxNum userCacheRefreshSecond",
-        Fate::Differs(NO_ACCESS_CONTROL),
+        Fate::Differs(USERS),
     ),
     ("controllerAddr dLegerPeers haMasterAddress", Fate::Differs(REPLICATION)),
     ("messageStorePlugIn", Fate::Differs("pintle has no plug-ins and no tiered storage")),

@@ -112,9 +112,11 @@ fn convert(key: &str, value: &str, in_force: &InForce) -> anyhow::Result<Fate> {
         "haListenPort" if value == "0" => Fate::NotNeeded("nodes use cluster_port, 10912 by default"),
         "haListenPort" => carry("cluster_port", port(value)?, "it is used only with peers"),
         "bindAddress" if is_guarded => {
-            Fate::Differs("access control is not imported, so pintle stays on 127.0.0.1 until you set bind")
+            Fate::Differs("users are not imported, so pintle stays on 127.0.0.1 until you set bind")
         }
-        "bindAddress" => carry("bind", value.into(), ""),
+        "bindAddress" => {
+            carry("bind", value.into(), "off loopback, also set admin_secret_file or allow_anonymous")
+        }
         "brokerIP1" => carry("advertise", value.into(), "bind must let clients in there"),
         "namesrvAddr" => carry(
             "name_servers",

@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex};
 use futures_channel::oneshot;
 use futures_lite::FutureExt;
 use tokio::sync::mpsc;
-use tokio_rustls::TlsAcceptor;
 
 use crate::broker::{Broker, Config, Mail};
 use crate::cli::{control, directories, fail};
@@ -49,7 +48,6 @@ pub struct Core {
     pub reception: Reception,
     /// Of remoting, gRPC and HTTP. The first core has them all.
     pub ports: [Vec<Port>; 3],
-    pub tls: TlsAcceptor,
     pub visitors: Arc<Mutex<Visitors>>,
     pub name_servers: NameServers,
     pub membership: Option<Membership>,
@@ -89,7 +87,7 @@ impl Core {
             &cluster,
             vec![
                 (Box::new(remoting::Server::new(self.name_servers.clone())), remoting_ports),
-                (Box::new(grpc::Server::new(self.tls)), grpc_ports),
+                (Box::new(grpc::Server::default()), grpc_ports),
                 (Box::new(console::Server::default()), http_ports),
             ],
         );

@@ -51,7 +51,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     ) {
         // Many applications have this port, and a broker is of use without it.
         Err(error) if settings.http_port.is_none() => {
-            tracing::warn!("there are no metrics or health checks: {error}");
+            tracing::warn!("there is no console, and no metrics or health checks: {error}");
             None
         }
         port => Some(port?),
@@ -110,7 +110,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
         .as_slice()
         .iter()
         .zip(mailbox::network(cores))
-        .zip(Reception::for_cores(cores, max_connections, advertised))
+        .zip(Reception::for_cores(cores, max_connections, advertised, tls))
     {
         let core = Core {
             config: config.clone(),
@@ -119,7 +119,6 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
             address,
             reception,
             ports: std::mem::take(&mut ports),
-            tls: tls.clone(),
             visitors: visitors.clone(),
             name_servers: settings.name_servers.clone(),
             membership: memberships.next(),

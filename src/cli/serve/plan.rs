@@ -1,12 +1,14 @@
 //! What follows from the settings and the host's limits, before anything is opened.
 
+use std::sync::Arc;
+
 use anyhow::ensure;
-use tokio_rustls::TlsAcceptor;
 
 use crate::broker::{Config, Retention};
 use crate::cli::peers::Place;
 use crate::cli::settings::Settings;
-use crate::edge::{MAX_TURNED_AWAY, tls};
+use crate::edge::MAX_TURNED_AWAY;
+use crate::edge::tls::Tls;
 use crate::runtime::cores::Cpus;
 use crate::runtime::preflight;
 
@@ -21,7 +23,7 @@ pub struct Plan {
     pub cpus: Cpus,
     pub place: Option<Place>,
     pub config: Config,
-    pub tls: TlsAcceptor,
+    pub tls: Arc<Tls>,
 }
 
 impl Plan {
@@ -45,14 +47,10 @@ impl Plan {
             },
             disk_reserve: settings.disk_reserve.map(|size| size.0),
             is_replica: place.is_some(),
+            admittance: settings.security.admittance(settings.bind)?,
         };
         config.check(cpus.as_slice().len())?;
-        ensure!(
-            settings.tls_certificate.is_some() == settings.tls_key.is_some(),
-            "give both --tls-certificate and --tls-key, or neither"
-        );
-        let tls = tls::acceptor(settings.tls_certificate.as_deref().zip(settings.tls_key.as_deref()))?;
-        Ok(Self { cpus, place, config, tls })
+        Ok(Self { cpus, place, config, tls: Arc::new(settings.security.tls()?) })
     }
 }
 

@@ -17,6 +17,7 @@ pub use send::Sends;
 use super::call::Call;
 use super::codes::{filter, method, status, transport};
 use super::fault::Fault;
+use super::guard::Guarded;
 use super::messages::{self, Outcome, Resource, Status};
 use crate::broker::{Broker, Filter, Language, names};
 use crate::runtime::LocalFuture;
@@ -43,7 +44,7 @@ pub fn serve(path: &str, call: Call) -> LocalFuture<'static, ()> {
     }
 }
 
-fn unary<Request: Message + Default, Response: Message>(
+fn unary<Request: Message + Default + Guarded, Response: Message>(
     mut call: Call,
     handler: impl AsyncFnOnce(&Call, Request) -> Result<Response, Fault> + 'static,
 ) -> LocalFuture<'static, ()> {

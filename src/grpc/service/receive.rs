@@ -92,6 +92,7 @@ async fn pop(call: &mut Call, request: &ReceiveRequest) -> Result<Popped, Fault>
         session.require_alive().map(|()| turn)
     };
     let popped = broker.pop(pop, turn, reply.cancelled().or(session.ended())).await?;
+    broker.principal(caller.credentials.user()).require_to_read_all(&popped.records)?;
     if popped.records.is_empty() {
         Err(Fault::new(status::MESSAGE_NOT_FOUND, "no new message"))
     } else {

@@ -7,7 +7,7 @@ use futures_lite::FutureExt;
 
 use super::{compile, done, group_name, topic_name};
 use crate::broker::{LiteSettings, Reason, names};
-use crate::grpc::call::{Call, Requests};
+use crate::grpc::call::{Call, Caller, Requests};
 use crate::grpc::codes::{client_type, status, transport};
 use crate::grpc::connection::Connection;
 use crate::grpc::dialect::Dialect;
@@ -25,9 +25,10 @@ const RECEIVE_BATCH_SIZE: i32 = 32;
 pub const POLL_TIME: Millis = 20_000;
 
 pub async fn telemetry(call: Call) {
-    let joined = call
-        .admit()
-        .and_then(|()| Ok((call.connection.session(&call.caller)?, call.connection.line.hold(0, true)?)));
+    let joined = call.admit().and_then(|()| {
+        call.caller.guard(&call.connection.line, &())?;
+        Ok((call.connection.session(&call.caller)?, call.connection.line.hold(0, true)?))
+    });
     let Call { connection, caller, mut requests, mut reply } = call;
     let (session, _hold) = match joined {
         Ok(joined) => joined,
@@ -36,7 +37,7 @@ pub async fn telemetry(call: Call) {
     // Rust waits for the headers before it says anything.
     reply.open();
     let number = session.open_telemetry(reply);
-    let outcome = converse(&connection, &session, caller.dialect, &mut requests).await;
+    let outcome = converse(&connection, &session, &caller, &mut requests).await;
     match (session.take_telemetry(number), outcome) {
         (Some(reply), Ok(())) => reply.finish(),
         (Some(reply), Err(fault)) => reply.fail(transport_code(&fault), &fault.remark),
@@ -45,13 +46,17 @@ pub async fn telemetry(call: Call) {
 }
 
 fn transport_code(fault: &Fault) -> &'static str {
-    if fault.code == status::TOO_MANY_REQUESTS { transport::UNAVAILABLE } else { transport::INVALID_ARGUMENT }
+    match fault.code {
+        status::TOO_MANY_REQUESTS => transport::UNAVAILABLE,
+        status::UNAUTHORIZED => transport::PERMISSION_DENIED,
+        _ => transport::INVALID_ARGUMENT,
+    }
 }
 
 async fn converse(
     connection: &Connection,
     session: &Rc<Session>,
-    dialect: Dialect,
+    caller: &Caller,
     requests: &mut Requests,
 ) -> Result<(), Fault> {
     let succeeded = async || {
@@ -61,11 +66,12 @@ async fn converse(
     while let Some(bytes) = succeeded().or(requests.next()).await? {
         let _hold = connection.line.hold(bytes.len(), false)?;
         let Some(mut settings) = framing::decode::<TelemetryCommand>(bytes)?.settings else { continue };
+        caller.guard(&connection.line, &settings)?;
         session.kind.set(settings.client_type);
         settings.retry_policy = Some(match &mut settings {
             Settings { publishing: Some(publishing), .. } => adopt_producer(session, publishing)?,
             Settings { subscription: Some(subscribing), .. } => {
-                adopt_consumer(connection, session, dialect, subscribing).await?
+                adopt_consumer(connection, session, caller.dialect, subscribing).await?
             }
             _ => {
                 return Err(Fault::new(status::BAD_REQUEST, "settings must be a producer's or a consumer's"));
@@ -120,8 +126,8 @@ pub fn is_lite(kind: i32) -> bool {
 pub async fn heartbeat(call: &Call, request: HeartbeatRequest) -> Result<Outcome, Fault> {
     let session = call.connection.session(&call.caller)?;
     session.kind.update(|kind| Some(request.client_type).filter(|&kind| kind != 0).or(kind));
-    if request.client_type != client_type::PRODUCER && !request.group.name.is_empty() {
-        session.revise_subscriptions(group_name(&request.group)?, |_| {})?;
+    if let Some(group) = request.consumer_group() {
+        session.revise_subscriptions(group_name(group)?, |_| {})?;
     }
     session.announce().await?;
     done()

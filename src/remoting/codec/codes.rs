@@ -89,6 +89,16 @@ pub mod request {
     pub const ALL_PRODUCERS: i32 = 328;
     pub const TOPICS_OF_GROUP: i32 = 343;
     pub const SUBSCRIPTION: i32 = 345;
+    pub const CREATE_USER: i32 = 3001;
+    pub const UPDATE_USER: i32 = 3002;
+    pub const DELETE_USER: i32 = 3003;
+    pub const GET_USER: i32 = 3004;
+    pub const LIST_USERS: i32 = 3005;
+    pub const CREATE_ACL: i32 = 3006;
+    pub const UPDATE_ACL: i32 = 3007;
+    pub const DELETE_ACL: i32 = 3008;
+    pub const GET_ACL: i32 = 3009;
+    pub const LIST_ACLS: i32 = 3010;
 
     // From a tool, through the broker, to a consumer.
     pub const CONSUMER_STATE: i32 = 307;
@@ -113,8 +123,12 @@ pub mod request {
     pub const TOPIC_REPORT: i32 = 28_010;
     pub const GROUP_SUMMARIES: i32 = 28_011;
     pub const PROGRESS: i32 = 28_012;
-    pub const FATES: i32 = 28_013;
+    pub const FIND_MESSAGES: i32 = 28_013;
     pub const PENDING_TIMERS: i32 = 28_014;
+    pub const REWIND_PREVIEW: i32 = 28_015;
+    pub const USERS: i32 = 28_016;
+    pub const ADD_USER: i32 = 28_017;
+    pub const EDIT_USER: i32 = 28_018;
 
     /// Whether the request may wait for messages.
     pub fn may_linger(code: i32) -> bool {

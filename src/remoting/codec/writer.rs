@@ -133,6 +133,10 @@ impl<'a> FrameWriter<'a> {
 impl Command<'_> {
     /// As a frame that means the same as the one that it came in.
     pub fn write(&self, out: &mut Vec<u8>) {
+        self.write_header(out).finish(self.body());
+    }
+
+    pub fn write_header<'a>(&self, out: &'a mut Vec<u8>) -> FrameWriter<'a> {
         let put = if self.head.encoding == Encoding::Json { put_escaped } else { Vec::extend_from_slice };
         let (mut frame, mut escaped) = (FrameWriter::with_remark(out, self.head, &self.remark()), Vec::new());
         for (name, value) in self.fields() {
@@ -140,7 +144,7 @@ impl Command<'_> {
             put(&mut escaped, name);
             frame = frame.put_field(&escaped, |out| put(out, value));
         }
-        frame.finish(self.body());
+        frame
     }
 }
 

@@ -4,24 +4,29 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::broker::{MessageType, Policy, Topic};
+use crate::broker::{Broker, Limited, MessageType, Policy, Topic};
 use crate::remoting::codec::codes::response;
 use crate::remoting::fault::Fault;
 use crate::runtime::Millis;
 
 const KNOWN: &str = "message.type (NORMAL, FIFO, DELAY, TRANSACTION, PRIORITY, LITE or MIXED), \
-    retention and dedup.window (such as 10m), and lite.topic.expiration (in minutes)";
+    retention and dedup.window (such as 10m), rate.limit (messages a second), and lite.topic.expiration (in minutes)";
 const MINUTE: Millis = 60_000;
 
 #[derive(Default)]
 pub struct Attributes {
     pub message_type: MessageType,
     pub policy: Policy,
+    pub rate_limit: Option<u32>,
 }
 
 impl Attributes {
-    pub fn of(topic: &Topic) -> Self {
-        Self { message_type: topic.settings.message_type, policy: topic.policy }
+    pub fn of(broker: &Broker, topic: &Topic) -> Self {
+        Self {
+            rate_limit: broker.rate_limit(Limited::Topic(topic.id)),
+            message_type: topic.settings.message_type,
+            policy: topic.policy,
+        }
     }
 
     /// Changes come as `+name=value,-name`.
@@ -46,6 +51,8 @@ impl Attributes {
             ("+message.type", _) => {
                 self.message_type = serde_json::from_value(value.to_uppercase().into()).ok()?
             }
+            ("-rate.limit", _) => self.rate_limit = None,
+            ("+rate.limit", rate) => self.rate_limit = Some(rate.parse().ok().filter(|&rate| rate > 0)?),
             ("-dedup.window", _) => self.policy.dedup_window = None,
             ("+dedup.window", _) => self.policy.dedup_window = Some(duration()?),
             ("-retention" | "-reserve.time", _) | ("+reserve.time", "-1") => self.policy.retention = None,
@@ -74,6 +81,7 @@ impl Attributes {
         {
             millis.into_iter().for_each(|millis| attributes[name] = text(millis).into());
         }
+        self.rate_limit.into_iter().for_each(|rate| attributes["rate.limit"] = rate.to_string().into());
         if let Some(expiry) = self.policy.lite_expiry {
             attributes["lite.topic.expiration"] = (expiry / MINUTE).to_string().into();
         }

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::Handled;
 use super::bodies::{Loose, MessageQueue};
-use crate::broker::{Broker, Language, Member, Refusal, StartFrom, Subscription, check_client_id};
+use super::guard::Require;
+use crate::broker::{Broker, Language, Member, Need, Refusal, StartFrom, Subscription, check_client_id};
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::{request, response};
 use crate::remoting::connection::Connection;
@@ -58,6 +59,18 @@ impl SubscriptionData {
 pub fn names_consumers(heartbeat: &Command<'_>) -> bool {
     let heartbeat = serde_json::from_slice::<Heartbeat>(heartbeat.body());
     heartbeat.is_ok_and(|it| it.consumer_data_set.is_some_and(|consumers| !consumers.is_empty()))
+}
+
+pub fn require_for_heartbeat(request: &Command<'_>, require: Require<'_>) -> Handled {
+    for consumer in serde_json::from_slice::<Heartbeat>(request.body())?.consumer_data_set.iter().flatten() {
+        require(Need::Group(&consumer.group_name))?;
+        consumer
+            .subscription_data_set
+            .iter()
+            .flatten()
+            .try_for_each(|it| require(Need::Subscribe(&it.topic)))?;
+    }
+    Ok(())
 }
 
 pub async fn heartbeat(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
@@ -131,15 +144,22 @@ pub async fn members(connection: &Rc<Connection>, request: &Command<'_>) -> Hand
     Ok(())
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Locks {
+    consumer_group: String,
+    client_id: String,
+    mq_set: Option<Vec<MessageQueue>>,
+}
+
+pub fn require_for_locks(request: &Command<'_>, require: Require<'_>) -> Handled {
+    let Locks { consumer_group, mq_set, .. } = serde_json::from_slice(request.body())?;
+    require(Need::Group(&consumer_group))?;
+    Ok(mq_set.iter().flatten().try_for_each(|queue| require(Need::Subscribe(&queue.topic)))?)
+}
+
 pub async fn lock(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Body {
-        consumer_group: String,
-        client_id: String,
-        mq_set: Option<Vec<MessageQueue>>,
-    }
-    let Body { consumer_group, client_id, mq_set } = serde_json::from_slice(request.body())?;
+    let Locks { consumer_group, client_id, mq_set } = serde_json::from_slice(request.body())?;
     let asked = mq_set.unwrap_or_default();
     let queues: Vec<_> =
         asked.iter().map(|queue| (&*queue.topic, queue.queue_id.try_into().unwrap_or(u32::MAX))).collect();

@@ -1,12 +1,14 @@
-//! A group's attributes: what becomes of its dead letters, and how it reads lite topics.
+//! A group's attributes: what becomes of its dead letters, its quota, and how it reads lite topics.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
-use crate::broker::{Group, LiteSettings};
+use crate::broker::{Broker, Group, Limited, LiteSettings};
 use crate::remoting::codec::codes::response;
 use crate::remoting::fault::Fault;
 
 const DEAD_LETTERS: &str = "dead.letters";
+const RATE_LIMIT: &str = "rate.limit";
 const TOPIC: &str = "lite.bind.topic";
 const MODEL: &str = "lite.sub.model";
 const WILDCARD: &str = "lite.sub.wildcard";
@@ -17,12 +19,17 @@ const REWIND_ON_UNSUBSCRIBE: &str = "lite.sub.reset.offset.unsubscribe";
 #[derive(Default)]
 pub struct GroupAttributes {
     pub discards_dead_letters: bool,
+    pub rate_limit: Option<u32>,
     pub lite: LiteSettings,
 }
 
 impl GroupAttributes {
-    pub fn of(group: &Group) -> Self {
-        Self { discards_dead_letters: group.settings.discards_dead_letters, lite: group.lite.clone() }
+    pub fn of(broker: &Broker, group: &Group) -> Self {
+        Self {
+            rate_limit: broker.rate_limit(Limited::Group(group.id)),
+            discards_dead_letters: group.settings.discards_dead_letters,
+            lite: group.lite.clone(),
+        }
     }
 
     /// `+name` sets an attribute, and `-name` puts it back to its default.
@@ -30,9 +37,9 @@ impl GroupAttributes {
         let wanted = (!name.starts_with('-')).then_some(value.trim());
         self.set(name.trim_start_matches(['+', '-']), wanted).ok_or_else(|| {
             let remark = format!(
-                "a group's attributes are {DEAD_LETTERS} (keep or discard), {TOPIC}, {MODEL} (Shared or Exclusive), \
-                 {QUOTA}, and {WILDCARD}, {REWIND_ON_TAKEOVER} and {REWIND_ON_UNSUBSCRIBE} (true or false), \
-                 unlike {name:?}={value:?}"
+                "a group's attributes are {DEAD_LETTERS} (keep or discard), {RATE_LIMIT} (messages a second), {TOPIC}, \
+                 {MODEL} (Shared or Exclusive), {QUOTA}, and {WILDCARD}, {REWIND_ON_TAKEOVER} and \
+                 {REWIND_ON_UNSUBSCRIBE} (true or false), unlike {name:?}={value:?}"
             );
             Fault::new(response::BAD_PARAMETER, remark)
         })
@@ -45,6 +52,9 @@ impl GroupAttributes {
         };
         match name {
             DEAD_LETTERS => self.discards_dead_letters = switch("keep", "discard")?,
+            RATE_LIMIT => {
+                self.rate_limit = value.map(str::parse::<NonZeroU32>).transpose().ok()?.map(u32::from)
+            }
             TOPIC => self.lite.topic = value.map(String::from),
             MODEL => self.lite.is_exclusive = switch("Shared", "Exclusive")?,
             WILDCARD => self.lite.reads_all = switch("false", "true")?,
@@ -63,6 +73,7 @@ impl GroupAttributes {
         let on = |is_on: bool, word: &str| is_on.then(|| word.to_owned());
         let attributes = [
             (DEAD_LETTERS, on(self.discards_dead_letters, "discard")),
+            (RATE_LIMIT, self.rate_limit.map(|rate| rate.to_string())),
             (TOPIC, self.lite.topic.clone()),
             (MODEL, on(self.lite.is_exclusive, "Exclusive")),
             (WILDCARD, on(self.lite.reads_all, "true")),

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Handled;
 use super::group_attributes::GroupAttributes;
-use crate::broker::{Backoff, Broker, Group, GroupSettings};
+use super::guard::Require;
+use crate::broker::{Backoff, Broker, Group, GroupSettings, Limited, Need};
 use crate::remoting::codec::Command;
+use crate::remoting::codec::codes::request;
 use crate::remoting::connection::Connection;
 
 /// RocketMQ's `SubscriptionGroupConfig`, as far as it has a meaning here.
@@ -104,12 +106,33 @@ impl Config {
     }
 }
 
+/// For the requests whose body names one group.
+pub fn require(request: &Command<'_>, require: Require<'_>) -> Handled {
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase", default)]
+    struct Names {
+        group_name: String,
+        consumer_group: String,
+        topic: String,
+    }
+    let Names { group_name, consumer_group, topic } = serde_json::from_slice(request.body())?;
+    Ok(match request.head.code {
+        request::ASSIGNMENT => {
+            require(Need::Group(&consumer_group)).and_then(|()| require(Need::Subscribe(&topic)))
+        }
+        request::SET_CONSUME_MODE => require(Need::AdminGroup(&consumer_group)),
+        _ => require(Need::AdminGroup(&group_name)),
+    }?)
+}
+
 async fn put(broker: &Rc<Broker>, mut config: Config) -> Handled {
     let name = config.group_name.clone();
     // Attributes are changes to those in force, unlike everything else.
-    let mut attributes = broker.group(&name).map(|group| GroupAttributes::of(&group)).unwrap_or_default();
+    let mut attributes =
+        broker.group(&name).map(|group| GroupAttributes::of(broker, &group)).unwrap_or_default();
     config.attributes.take().iter().flatten().try_for_each(|(name, value)| attributes.change(name, value))?;
-    Ok(broker.put_group(&name, config.settings(attributes.discards_dead_letters), attributes.lite).await?)
+    broker.put_group(&name, config.settings(attributes.discards_dead_letters), attributes.lite).await?;
+    Ok(broker.set_rate_limit(Limited::Group(broker.group(&name)?.id), attributes.rate_limit).await?)
 }
 
 pub async fn update(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
@@ -131,17 +154,21 @@ pub async fn update_each(connection: &Rc<Connection>, request: &Command<'_>) -> 
     Ok(())
 }
 
-fn config_of(group: &Group) -> Config {
-    Config::of(&group.name, group.settings.clone(), &GroupAttributes::of(group))
+fn config_of(broker: &Broker, group: &Group) -> Config {
+    Config::of(&group.name, group.settings.clone(), &GroupAttributes::of(broker, group))
 }
 
 pub fn settings(connection: &Connection, request: &Command<'_>) -> Handled {
-    connection.succeed_with_json(request.head, &config_of(&*connection.broker.group(request.text("group")?)?))
+    connection.succeed_with_json(
+        request.head,
+        &config_of(&connection.broker, &*connection.broker.group(request.text("group")?)?),
+    )
 }
 
 pub async fn all_settings(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
     let (_turn, groups) = (connection.line.bulk_turn().await?, connection.broker.groups());
-    let table = BTreeMap::from_iter(groups.iter().map(|group| (&group.name, config_of(group))));
+    let table =
+        BTreeMap::from_iter(groups.iter().map(|group| (&group.name, config_of(&connection.broker, group))));
     connection.succeed_with_json(request.head, &BTreeMap::from([("subscriptionGroupTable", table)]))
 }
 

@@ -6,6 +6,7 @@ mod bodies;
 mod clients;
 mod group_attributes;
 mod groups;
+mod guard;
 mod names;
 mod nodes;
 mod notices;
@@ -21,6 +22,7 @@ mod statistics;
 mod surveys;
 mod topics;
 mod transactions;
+mod users;
 mod visitors;
 
 use std::cell::RefCell;
@@ -43,6 +45,16 @@ pub struct Session {
     calls: notices::Calls,
     /// The client id and the head of the last heartbeat.
     identity: RefCell<(String, Head)>,
+    /// Of the last request that passed the guard. What the client is told unasked goes by this user's rights.
+    user: RefCell<Option<Box<[u8]>>>,
+}
+
+impl Session {
+    fn note_user(&self, name: Option<&[u8]>) {
+        if self.user.borrow().as_deref() != name {
+            self.user.replace(name.map(Box::from));
+        }
+    }
 }
 
 /// Never waits, so that no request holds up the next.
@@ -52,50 +64,61 @@ pub fn dispatch(connection: &Rc<Connection>, command: Command<'_>) {
     let handled = match head.code {
         _ if connection.must_relay() => dispatch_out_of_office(connection, command),
         _ if head.is_reply() => return connection.session.calls.answered(&command),
-        request::SEND | request::SEND_COMPACT | request::SEND_BATCH => send::send(connection, command),
-        _ => dispatch_to_node(connection, command)
-            .unwrap_or_else(|command| dispatch_other(connection, command)),
+        _ => connection.guard(&command).and_then(|()| match head.code {
+            request::SEND | request::SEND_COMPACT | request::SEND_BATCH => send::send(connection, command),
+            code => match handler_on_any_node(code) {
+                Some(handler) => handler(connection, command),
+                None => dispatch_other(connection, command),
+            },
+        }),
     };
     if let Err(fault) = handled {
         connection.refuse(head, fault);
     }
 }
 
+/// What is relayed is checked by the master.
 #[cold]
 fn dispatch_out_of_office(connection: &Rc<Connection>, command: Command<'_>) -> Handled {
-    match command.head.code {
+    let handler: Option<Handler> = match command.head.code {
         _ if command.head.is_reply() => {
             connection.session.calls.answered(&command);
-            connection.relay(command)
+            None
         }
         request::PULL | request::LITE_PULL if !connection.broker.is_in_office() => {
-            aside(connection, command, pull::backlog)
+            Some(|connection, command| aside(connection, command, pull::backlog))
         }
-        _ => dispatch_to_node(connection, command).unwrap_or_else(|command| connection.relay(command)),
+        code => handler_on_any_node(code),
+    };
+    match handler {
+        Some(handler) => connection.guard(&command).and_then(|()| handler(connection, command)),
+        None => connection.relay(command),
     }
 }
 
-/// What any node serves itself, master or not. It gives back any other request.
-fn dispatch_to_node<'a>(connection: &Rc<Connection>, command: Command<'a>) -> Result<Handled, Command<'a>> {
-    Ok(match command.head.code {
-        request::ROUTE => aside(connection, command, topics::route),
-        request::CLUSTER_INFO => aside(connection, command, topics::cluster),
-        request::NODE_STATUS => aside(connection, command, nodes::status),
-        request::NODE_OPERATION => aside(connection, command, nodes::operate),
-        request::REGISTER_BROKER => visitors::register(connection, &command),
-        request::UNREGISTER_BROKER => visitors::unregister(connection, &command),
-        request::BROKER_HEARTBEAT | request::COMPARE_VERSION => visitors::hear(connection, &command),
-        request::BROKER_REPLICAS => visitors::replicas(connection, &command),
-        request::ADD_ROUTE => visitors::add_route(connection, &command),
-        request::DELETE_ROUTE => visitors::delete_route(connection, &command),
-        request::FORBID_WRITES | request::ALLOW_WRITES => visitors::set_writable(connection, &command),
+type Handler = fn(&Rc<Connection>, Command<'_>) -> Handled;
+
+/// What any node serves itself, master or not.
+fn handler_on_any_node(code: i32) -> Option<Handler> {
+    Some(match code {
+        request::ROUTE => |on, it| aside(on, it, topics::route),
+        request::CLUSTER_INFO => |on, it| aside(on, it, topics::cluster),
+        request::NODE_STATUS => |on, it| aside(on, it, nodes::status),
+        request::NODE_OPERATION => |on, it| aside(on, it, nodes::operate),
+        request::REGISTER_BROKER => |on, it| visitors::register(on, &it),
+        request::UNREGISTER_BROKER => |on, it| visitors::unregister(on, &it),
+        request::BROKER_HEARTBEAT | request::COMPARE_VERSION => |on, it| visitors::hear(on, &it),
+        request::BROKER_REPLICAS => |on, it| visitors::replicas(on, &it),
+        request::ADD_ROUTE => |on, it| visitors::add_route(on, &it),
+        request::DELETE_ROUTE => |on, it| visitors::delete_route(on, &it),
+        request::FORBID_WRITES | request::ALLOW_WRITES => |on, it| visitors::set_writable(on, &it),
         request::TOPIC_NAMES | request::SYSTEM_TOPIC_NAMES | request::BROKER_SYSTEM_TOPIC_NAMES => {
-            aside(connection, command, names::topics)
+            |on, it| aside(on, it, names::topics)
         }
         request::PUT_VALUE | request::GET_VALUE | request::DELETE_VALUE => {
-            aside(connection, command, names::value)
+            |on, it| aside(on, it, names::value)
         }
-        _ => return Err(command),
+        _ => return None,
     })
 }
 
@@ -174,8 +197,22 @@ fn dispatch_survey(connection: &Rc<Connection>, command: Command<'_>) -> Handled
         request::GROUP_SUMMARIES => in_task(connection, command, surveys::groups),
         request::GROUP_REPORT => in_task(connection, command, surveys::group),
         request::PROGRESS => in_task(connection, command, surveys::progress),
-        request::FATES => in_task(connection, command, surveys::fates),
+        request::REWIND_PREVIEW => in_task(connection, command, surveys::rewind),
+        request::FIND_MESSAGES => in_task(connection, command, surveys::messages),
         request::PENDING_TIMERS => in_task(connection, command, surveys::timers),
+
+        request::USERS => in_task(connection, command, users::list),
+        request::ADD_USER
+        | request::EDIT_USER
+        | request::CREATE_USER
+        | request::UPDATE_USER
+        | request::DELETE_USER => in_task(connection, command, users::change),
+        request::CREATE_ACL | request::UPDATE_ACL | request::DELETE_ACL => {
+            in_task(connection, command, users::change_acl)
+        }
+        request::GET_USER | request::LIST_USERS | request::GET_ACL | request::LIST_ACLS => {
+            in_task(connection, command, users::describe)
+        }
         code => Err(Fault::new(response::UNKNOWN_REQUEST, format!("request type {code} not supported"))),
     }
 }

@@ -9,7 +9,7 @@ use futures_channel::oneshot;
 use futures_lite::FutureExt;
 
 use super::bodies::offset_table;
-use crate::broker::{Client, Inquiry, Introduction, names};
+use crate::broker::{Client, Inquiry, Introduction, Principal, names};
 use crate::remoting::client::successful;
 use crate::remoting::codec::codes::{request, response};
 use crate::remoting::codec::{Command, Encoding, FrameWriter, Head};
@@ -42,6 +42,10 @@ impl Calls {
 }
 
 impl Connection {
+    fn listener(&self) -> Principal {
+        self.broker.principal(self.session.user.borrow().as_deref())
+    }
+
     /// Gives the client's reply, if one comes in time.
     fn call(
         self: Rc<Self>,
@@ -106,6 +110,10 @@ impl Client for Connection {
     }
 
     fn deliver_reply(self: Rc<Self>, reply: &Message<'_>) -> LocalFuture<'static, bool> {
+        // A client id is anybody's to claim.
+        if self.listener().require_to_read(reply).is_err() {
+            return Box::pin(async { false });
+        }
         let answer = self.call(request::DELIVER_REPLY, reply.body, |fields| {
             fields
                 .field("producerGroup", "CLIENT_INNER_PRODUCER")
@@ -127,6 +135,9 @@ impl Client for Connection {
     }
 
     fn check_transaction(&self, half: &Message<'_>) -> bool {
+        if !self.listener().may_decide(half) {
+            return false;
+        }
         let (head, mut record) = (self.session.calls.head(request::CHECK_TRANSACTION).one_way(), Vec::new());
         half.encode(&mut record);
         self.request(head, &record, |fields| {

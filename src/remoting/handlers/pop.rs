@@ -8,7 +8,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 
 use super::Handled;
-use crate::broker::{Extension, Language, Pop, Popped, Receipts};
+use super::guard::Require;
+use crate::broker::{Extension, Language, Need, Pop, Popped, Receipts};
 use crate::remoting::codec::codes::response;
 use crate::remoting::codec::{Command, parse_number};
 use crate::remoting::connection::Connection;
@@ -40,6 +41,7 @@ pub async fn pop(connection: &Rc<Connection>, request: &Command<'_>) -> Handled 
         .broker
         .pop(pop, async || connection.line.bulk_turn().await, connection.line.closed())
         .await?;
+    connection.principal(request).require_to_read_all(&records)?;
 
     let places: Vec<_> =
         Message::decode_all(&records).map(|message| (message.queue, message.offset)).collect();
@@ -88,27 +90,37 @@ pub async fn acknowledge(connection: &Rc<Connection>, request: &Command<'_>) -> 
     Ok(())
 }
 
+#[derive(Deserialize)]
+struct Batch {
+    acks: Vec<Ack>,
+}
+
+#[derive(Deserialize)]
+struct Ack {
+    #[serde(rename = "c", alias = "consumerGroup")]
+    group: String,
+    #[serde(rename = "t", alias = "topic")]
+    topic: String,
+    #[serde(rename = "q", alias = "queueId")]
+    queue: u32,
+    #[serde(rename = "so", alias = "startOffset")]
+    first: u64,
+    #[serde(rename = "pt", alias = "popTime")]
+    token: u64,
+    #[serde(rename = "b", alias = "bitSet")]
+    bits: String,
+}
+
+pub fn require_for_batch(request: &Command<'_>, require: Require<'_>) -> Handled {
+    let Batch { acks } = serde_json::from_slice(request.body())?;
+    Ok(acks
+        .iter()
+        .flat_map(|ack| [Need::Group(&ack.group), Need::Subscribe(&ack.topic)])
+        .try_for_each(require)?)
+}
+
 pub async fn acknowledge_batch(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    #[derive(Deserialize)]
-    struct Body {
-        acks: Vec<Ack>,
-    }
-    #[derive(Deserialize)]
-    struct Ack {
-        #[serde(rename = "c", alias = "consumerGroup")]
-        group: String,
-        #[serde(rename = "t", alias = "topic")]
-        topic: String,
-        #[serde(rename = "q", alias = "queueId")]
-        queue: u32,
-        #[serde(rename = "so", alias = "startOffset")]
-        first: u64,
-        #[serde(rename = "pt", alias = "popTime")]
-        token: u64,
-        #[serde(rename = "b", alias = "bitSet")]
-        bits: String,
-    }
-    let Body { acks } = serde_json::from_slice(request.body())?;
+    let Batch { acks } = serde_json::from_slice(request.body())?;
     let acknowledge = async |Ack { group, topic, queue, first, token, bits }: Ack| {
         let bits = BASE64_STANDARD
             .decode(bits)

@@ -17,8 +17,7 @@ const DEFAULT_MAX_BYTES: usize = 256 << 10;
 pub async fn pull(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
     let pull = read(connection, request)?;
     let (queue, turn) = (pull.queue, async || connection.line.bulk_turn().await);
-    answer(connection, request, queue, connection.broker.pull(pull, turn).await?);
-    Ok(())
+    answer(connection, request, queue, connection.broker.pull(pull, turn).await?)
 }
 
 /// On a follower, which leaves to the master what it cannot serve.
@@ -26,9 +25,8 @@ pub async fn backlog(connection: &Rc<Connection>, request: &Command<'_>) -> Hand
     let (pull, _turn) = (read(connection, request)?, connection.line.bulk_turn().await?);
     match connection.broker.pull_backlog(&pull).await {
         Some(pulled) => answer(connection, request, pull.queue, pulled),
-        None => connection.relay(request.clone())?,
+        None => connection.relay(request.clone()),
     }
-    Ok(())
 }
 
 fn read<'a>(connection: &Connection, request: &'a Command<'_>) -> Result<Pull<'a>, Fault> {
@@ -58,7 +56,8 @@ fn read<'a>(connection: &Connection, request: &'a Command<'_>) -> Result<Pull<'a
     })
 }
 
-fn answer(connection: &Connection, request: &Command<'_>, queue: u32, pulled: Pulled) {
+fn answer(connection: &Connection, request: &Command<'_>, queue: u32, pulled: Pulled) -> Handled {
+    connection.principal(request).require_to_read_all(&pulled.records)?;
     let reader = if pulled.is_backlog { connection.line.cluster.reader_of_backlog(queue) } else { MASTER_ID };
     let code = match pulled.status {
         Status::Found => response::SUCCESS,
@@ -73,4 +72,5 @@ fn answer(connection: &Connection, request: &Command<'_>, queue: u32, pulled: Pu
             .number("maxOffset", pulled.bounds.end)
             .number("suggestWhichBrokerId", reader)
     });
+    Ok(())
 }

@@ -50,7 +50,9 @@ pub async fn earliest_time(connection: &Rc<Connection>, request: &Command<'_>) -
 pub async fn by_position(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
     let (position, _turn) =
         (Position(request.number::<i64>("offset")? as u64), connection.line.bulk_turn().await?);
-    connection.succeed(request.head, connection.broker.message_at(position).await?);
+    let record = connection.broker.message_at(position).await?;
+    connection.principal(request).require_to_read_all(&record)?;
+    connection.succeed(request.head, record);
     Ok(())
 }
 
@@ -66,6 +68,7 @@ pub async fn by_key(connection: &Rc<Connection>, request: &Command<'_>) -> Handl
     if records.is_empty() {
         return Err(Fault::new(response::NOT_FOUND, "no message has this key in this time range"));
     }
+    connection.principal(request).require_to_read_all(&records)?;
     // The index is never behind.
     connection.reply(request.head, response::SUCCESS, records, |fields| {
         fields

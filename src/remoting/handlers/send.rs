@@ -5,10 +5,11 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
+use super::guard::Require;
 use super::{Handled, in_task};
 use crate::broker::{
-    Acknowledge, Engagement, Failure, MessageType, PRODUCER_GROUP, REGION, Reason, Receipt, Refusal, Topic,
-    names,
+    Acknowledge, Engagement, Failure, MessageType, Need, PRODUCER_GROUP, REGION, Reason, Receipt, Refusal,
+    Topic, names, original_topic,
 };
 use crate::edge::{Hold, recall};
 use crate::remoting::codec::batch::Item;
@@ -83,6 +84,20 @@ impl<'a> Fields<'a> {
             ..Message::default()
         }
     }
+}
+
+/// A consumer may put in its retry topic only what it could have been given.
+pub fn require(request: &Command<'_>, require: Require<'_>) -> Handled {
+    let Fields { topic, properties, .. } = Fields::read(request)?;
+    require(Need::Publish(&String::from_utf8_lossy(topic)))?;
+    if names::is_retry(topic) {
+        require(Need::Subscribe(original_topic(&Message {
+            topic,
+            properties: Properties(properties),
+            ..Message::default()
+        })))?;
+    }
+    Ok(())
 }
 
 #[inline]
@@ -187,7 +202,10 @@ pub async fn send_back(connection: &Rc<Connection>, request: &Command<'_>) -> Ha
     };
     let (position, _turn) =
         (Position(request.number::<i64>("offset")? as u64), connection.copies.acquire().await);
-    connection.broker.send_back(request.text("group")?, position, failure).await?;
+    connection
+        .broker
+        .send_back((&connection.principal(request), request.text("group")?), position, failure)
+        .await?;
     connection.succeed(request.head, Vec::new());
     Ok(())
 }

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use super::Handled;
 use crate::remoting::codec::Command;
 use crate::remoting::connection::Connection;
-use crate::store::Position;
 
 pub async fn overview(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
     connection.succeed_with_json(request.head, &connection.line.cluster.overview().await)
@@ -38,9 +37,17 @@ pub async fn progress(connection: &Rc<Connection>, request: &Command<'_>) -> Han
     connection.succeed_with_json(request.head, &progress)
 }
 
-pub async fn fates(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
-    let (position, _turn) = (Position(request.number("offset")?), connection.line.bulk_turn().await?);
-    connection.succeed_with_json(request.head, &connection.broker.fates(position).await?)
+pub async fn rewind(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let (group, topic) = (request.text("consumerGroup")?, request.optional_text("topic")?);
+    let (time, _turn) = (request.number("timestamp")?, connection.line.bulk_turn().await?);
+    connection.succeed_with_json(request.head, &connection.broker.preview_rewind(group, topic, time).await?)
+}
+
+pub async fn messages(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
+    let (wanted, limit) = ((request.text("topic")?, request.text("key")?), request.number("maxNum")?);
+    let (_turn, reader) = (connection.line.bulk_turn().await?, connection.principal(request));
+    connection
+        .succeed_with_json(request.head, &connection.broker.find_messages(&reader, wanted, limit).await?)
 }
 
 pub async fn timers(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {

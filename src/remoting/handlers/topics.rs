@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Handled;
 use super::attributes::Attributes;
-use crate::broker::{Broker, Permission, Topic, TopicSettings};
+use crate::broker::{Broker, Limited, Permission, Topic, TopicSettings};
 use crate::cluster::{Share, Whereabouts};
 use crate::remoting::codec::Command;
 use crate::remoting::codec::codes::response;
@@ -79,10 +79,12 @@ fn broker_data(broker: &Whereabouts) -> serde_json::Value {
 }
 
 async fn put(broker: &Rc<Broker>, name: &str, settings: TopicSettings, changes: &str) -> Handled {
-    let mut attributes = broker.topic(name).map(|topic| Attributes::of(&topic)).unwrap_or_default();
+    let mut attributes = broker.topic(name).map(|topic| Attributes::of(broker, &topic)).unwrap_or_default();
     attributes.change(changes)?;
     let settings = TopicSettings { message_type: attributes.message_type, ..settings };
-    Ok(broker.put_topic(name, settings, attributes.policy).await?)
+    broker.put_topic(name, settings, attributes.policy).await?;
+    let id = broker.topic(name)?.id;
+    Ok(broker.set_rate_limit(Limited::Topic(id), attributes.rate_limit).await?)
 }
 
 pub async fn update(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
@@ -111,9 +113,9 @@ pub async fn update_each(connection: &Rc<Connection>, request: &Command<'_>) -> 
     Ok(())
 }
 
-fn config_of(topic: &Topic) -> serde_json::Value {
+fn config_of(broker: &Broker, topic: &Topic) -> serde_json::Value {
     json!({
-        "attributes": Attributes::of(topic).to_json(),
+        "attributes": Attributes::of(broker, topic).to_json(),
         "perm": topic.settings.permission.0,
         "readQueueNums": topic.settings.read_queues,
         "topicName": topic.name,
@@ -122,12 +124,16 @@ fn config_of(topic: &Topic) -> serde_json::Value {
 }
 
 pub fn settings(connection: &Connection, request: &Command<'_>) -> Handled {
-    connection.succeed_with_json(request.head, &config_of(&*connection.broker.topic(request.text("topic")?)?))
+    connection.succeed_with_json(
+        request.head,
+        &config_of(&connection.broker, &*connection.broker.topic(request.text("topic")?)?),
+    )
 }
 
 pub async fn all_settings(connection: &Rc<Connection>, request: &Command<'_>) -> Handled {
     let (_turn, topics) = (connection.line.bulk_turn().await?, connection.broker.topics());
-    let table = BTreeMap::from_iter(topics.iter().map(|topic| (&topic.name, config_of(topic))));
+    let table =
+        BTreeMap::from_iter(topics.iter().map(|topic| (&topic.name, config_of(&connection.broker, topic))));
     connection.succeed_with_json(request.head, &BTreeMap::from([("topicConfigTable", table)]))
 }
 

@@ -21,6 +21,7 @@ pub async fn end(connection: &Rc<Connection>, request: &Command<'_>) -> Handled 
         let given = |name| request.field(name).filter(|value| !value.is_empty());
         let is_operator = request.head.code == request::DECIDE_TRANSACTION;
         let decision = Decision {
+            giver: &connection.principal(request),
             outcome,
             id: given("transactionId").or_else(|| given("msgId")).unwrap_or_default(),
             position: given("commitLogOffset").and_then(parse_number).map(Position),

@@ -10,7 +10,7 @@ use super::entry::{Entry, PackedEntry};
 use super::memory::{Keys, MemoryIndex};
 use crate::runtime::{Access, Millis};
 use crate::store::cache::{Cache, Page, Source};
-use crate::store::envelope::FORMAT_VERSION;
+use crate::store::envelope::DERIVED_SINCE;
 use crate::store::folder::{Folder, Handle, Name};
 use crate::store::{QueueKey, Result, TopicId};
 
@@ -123,7 +123,7 @@ fn page_header(segment: &Summary, number: usize, rows: &[u8]) -> [u8; PAGE_HEADE
     let mut header = [0; PAGE_HEADER];
     let mut out = &mut header[..];
     out.put_slice(MAGIC);
-    out.put_u32_le(FORMAT_VERSION);
+    out.put_u32_le(DERIVED_SINCE);
     let seed = segment.header.salt ^ (segment.end.offset() as u32).rotate_left(16) ^ number as u32;
     let seed = crc32c::crc32c_append(seed, &(segment.shape.messages as u64).to_le_bytes());
     out.put_u32_le(crc32c::crc32c_append(seed, rows));

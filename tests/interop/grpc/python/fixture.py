@@ -100,7 +100,7 @@ class Scenario(unittest.TestCase):
     @property
     def settings(self) -> ClientConfiguration:
         # The default of 3 s is too short for a machine that runs every scenario at once.
-        return ClientConfiguration(self.endpoint, Credentials(), request_timeout=20)
+        return ClientConfiguration(self.endpoint, Credentials("apps", "their secret"), request_timeout=20)
 
     def start(self, client: T) -> T:
         client.startup()

@@ -59,6 +59,8 @@ impl Scene {
     pub async fn connect(endpoint: &str, topic: String) -> Self {
         let mut settings = ClientOption::default();
         settings.set_access_url(endpoint);
+        settings.set_access_key("apps");
+        settings.set_secret_key("their secret");
         // The default of 3 s is too short for a machine that runs every scenario at once.
         settings.set_timeout(Duration::from_secs(20));
         // This is also the deadline, and Apache meets it only if it is over its own limit of 20 s.

@@ -21,6 +21,7 @@ import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientConfigurationBuilder;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.MessageListener;
 import org.apache.rocketmq.client.apis.consumer.PushConsumer;
@@ -46,6 +47,7 @@ abstract class Fixture {
 
     /** The client's default timeout of 3 s is too short for a machine that runs every scenario at once. */
     ClientConfigurationBuilder settings = ClientConfiguration.newBuilder().setEndpoints(ENDPOINT)
+            .setCredentialProvider(new StaticSessionCredentialsProvider("apps", "their secret"))
             .setRequestTimeout(Duration.ofSeconds(20));
 
     private final List<Closeable> clients = new CopyOnWriteArrayList<>();

@@ -1,6 +1,7 @@
 package pintle.interop;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.Writer;
@@ -20,6 +21,16 @@ import org.junit.jupiter.api.Test;
 /** What pintle adds: no admin step, its own commands, and a restart that clients ride out. */
 @PintleOnly
 class OperationsTest extends Fixture {
+    @Test
+    void aTopicThatTheUserHasNoRightToIsRefusedAtTheStart() {
+        Throwable refusal = assertThrows(IllegalStateException.class, () -> CLIENTS.newProducerBuilder()
+                .setClientConfiguration(settings.build()).setTopics("another-teams").build());
+        while (refusal.getCause() != null) {
+            refusal = refusal.getCause();
+        }
+        assertEquals("UnauthorizedException", refusal.getClass().getSimpleName());
+    }
+
     @Test
     void aFirstProgramSendsEveryTypeWithNoAdminStep() throws Exception {
         String topic = "first-" + UUID.randomUUID();
