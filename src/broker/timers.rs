@@ -209,8 +209,13 @@ impl Shard {
                 timers.truncate(1);
                 return Box::pin(self.load_timers(timers)).await;
             }
-            Err(error @ store::Error::Damaged { .. }) => tracing::error!("a timer is lost: {error}"),
-            Err(error) => return Err(error),
+            Err(error) if self.store.is_lost(&error) => tracing::error!("a timer is lost: {error}"),
+            Err(error) => {
+                if error.is_damage() {
+                    self.store.put_off_timers(timers[0].position.segment());
+                }
+                return Err(error);
+            }
         }
         Ok((topics, records))
     }

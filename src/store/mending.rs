@@ -60,6 +60,11 @@ impl Copy {
 }
 
 impl<L: Ledger> Store<L> {
+    /// Whether what could not be read is gone for good. A replica never gives up, as another may have it.
+    pub fn is_lost(&self, error: &Error) -> bool {
+        matches!(error, Error::Damaged { .. }) && !self.settings.is_replica
+    }
+
     pub fn suspect(&self, segment: SegmentId) {
         if self.settings.is_replica && self.suspects.segments.borrow_mut().insert(segment) {
             self.suspects.changed.notify(usize::MAX);

@@ -165,6 +165,13 @@ impl<L: Ledger> Store<L> {
         self.state.timers.borrow_mut().advance(&firings);
     }
 
+    /// Passes over the timers of a segment for a while, in which it may be mended.
+    pub fn put_off_timers(&self, segment: SegmentId) {
+        if let Some(progress) = self.state.timers.borrow_mut().0.get_mut(&segment) {
+            progress.not_before = self.host.now() + UNREADABLE_FOR;
+        }
+    }
+
     /// No timer is due before this, though none may be due then either.
     pub fn next_timer(&self) -> Option<Millis> {
         self.state.timers.borrow().waiting().map(|(_, progress)| progress.not_before).min()

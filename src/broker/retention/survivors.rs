@@ -63,7 +63,7 @@ impl Shard {
         for holder in holders {
             let record = match self.load_held(holder).await {
                 // It can never be delivered, and must not keep the disk from being freed.
-                Err(error @ store::Error::Damaged { .. }) => {
+                Err(error) if self.store.is_lost(&error) => {
                     tracing::error!("a message that was to outlive retention is lost: {error}");
                     None
                 }

@@ -266,8 +266,8 @@ impl Run {
             }
         }
         assert!(self.history.facts() > before, "no progress");
-        // Timers fire meanwhile.
-        self.site.world.sleep(seconds(5)).await;
+        // Timers fire meanwhile, also those that have been put off for damage.
+        self.site.world.sleep(seconds(if self.tally.spoilt_disks > 0 { 15 } else { 5 })).await;
         let (master, (checked, is_checked)) = (self.settle().await, oneshot::channel());
         let (node, history, expires) =
             (self.site.node(master).unwrap(), self.history.clone(), self.config.retention.size.is_some());
