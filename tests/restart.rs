@@ -77,14 +77,16 @@ fn kill_9_under_load_loses_nothing_acknowledged_on_any_number_of_cores() {
     let (data, mut known) = (scratch(), Acknowledged::new());
     let (one, all) = (first_cpu(), Cpus::allowed().to_string());
     let rounds = [
-        (&all, "sync", 1500),
-        (&one, "sync", 1),
-        (&all, "async", 2500),
-        (&one, "async", 700),
-        (&all, "sync", 90),
+        (&one, "32", "sync", 1500),
+        (&all, "1", "sync", 1500),
+        (&one, "1", "sync", 1),
+        (&all, "1", "async", 2500),
+        (&one, "8", "async", 700),
+        (&all, "1", "sync", 90),
     ];
-    for (cpus, flush, sends) in rounds {
-        let broker = Broker::start(data.path(), &["--cpus", cpus, "--flush", flush]);
+    for (cpus, threads, flush, sends) in rounds {
+        let broker =
+            Broker::start(data.path(), &["--cpus", cpus, "--threads-per-cpu", threads, "--flush", flush]);
         broker.client().ok(&Request::topic("T", QUEUES));
         assert_holds(&broker, &known);
         end_under_load(broker, sends, &mut known, Broker::kill);

@@ -47,6 +47,10 @@ pub struct Settings {
     #[arg(long, value_name = "LIST")]
     pub cpus: Option<Cpus>,
 
+    /// To try on a small machine what a large one would run
+    #[arg(long, value_name = "N", default_value_t = 1, hide = true, value_parser = clap::value_parser!(u8).range(1..))]
+    threads_per_cpu: u8,
+
     /// When a send is acknowledged
     #[arg(long, value_name = "MODE", default_value = "sync", ignore_case = true)]
     pub flush: Flush,
@@ -107,7 +111,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn cpus(&self) -> Cpus {
-        self.cpus.clone().unwrap_or_else(Cpus::allowed)
+        self.cpus.clone().unwrap_or_else(Cpus::allowed).repeated(self.threads_per_cpu.into())
     }
 }
 

@@ -17,7 +17,7 @@ const REGISTERED_MEMORY: usize = 2 << 20;
 /// Each of a core's three rings registers the buffers, and takes a little itself.
 pub const LOCKED_MEMORY: u64 = 3 * (REGISTERED_MEMORY as u64 + (128 << 10));
 
-/// Distinct CPUs that this process may run on, written as `taskset` writes them: `0-3,8`.
+/// CPUs that this process may run on, written as `taskset` writes them: `0-3,8`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cpus(Vec<usize>);
 
@@ -25,6 +25,10 @@ impl Cpus {
     pub fn allowed() -> Self {
         let allowed = sched_getaffinity(None).expect("a process can read its own affinity");
         Self((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
+    }
+
+    pub fn repeated(self, times: usize) -> Self {
+        Self(self.0.repeat(times))
     }
 
     pub fn as_slice(&self) -> &[usize] {

@@ -3,7 +3,8 @@
 use clap::Arg;
 
 pub fn markdown() -> String {
-    let rows: String = super::declaration().get_arguments().map(row).collect();
+    let rows: String =
+        super::declaration().get_arguments().filter(|flag| !flag.is_hide_set()).map(row).collect();
     format!("| Flag | Default | Meaning |\n|---|---|---|\n{rows}")
 }
 

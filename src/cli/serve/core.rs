@@ -56,9 +56,9 @@ pub struct Core {
 
 impl Core {
     /// Returns only if the core cannot start. Otherwise it ends with the process.
-    pub async fn run(self, cpu: usize) -> anyhow::Result<()> {
-        let (roots, place) =
-            (directories::open(&self.data_dirs, &format!("cpu-{cpu}")).await?, self.address.place());
+    pub async fn run(self) -> anyhow::Result<()> {
+        let place = self.address.place();
+        let roots = directories::open(&self.data_dirs, &format!("core-{}", place.0)).await?;
         let (name, layout) = (self.config.broker_name.clone(), self.layout.clone());
         let started =
             Broker::start(self.config, Rc::new(Machine), roots.clone(), layout, self.address, |error| {

@@ -125,7 +125,7 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
             front: front.take(),
         };
         threads.push(cores::start(cpu, move || async move {
-            core.run(cpu).await.unwrap_or_else(|error| fail(error))
+            core.run().await.unwrap_or_else(|error| fail(error))
         })?);
     }
 
