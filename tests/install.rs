@@ -99,7 +99,7 @@ fn each_key_is_accounted_for_and_no_secret_is_shown() {
         ("maxMessageSize=4194304", "maxMessageSize not needed"),
         ("transactionCheckMax=5", "transactionCheckMax NOT CARRIED"),
         ("storePathCommitLog=/a,/b", "storePathCommitLog NOT CARRIED"),
-        ("aclEnable=true", "aclEnable NOT CARRIED pintle has no access control"),
+        ("aclEnable=true", "aclEnable NOT CARRIED users are not imported"),
         ("bindAddress=0.0.0.0", "bindAddress NOT CARRIED"),
         ("flushDiskTpye=SYNC_FLUSH", "flushDiskTpye unknown"),
         ("initAuthenticationUser={\"username\":\"hush\",", "initAuthenticationUser NOT CARRIED"),

@@ -62,7 +62,7 @@ fn a_visitor_is_in_the_routes_of_every_core_until_it_leaves() {
     let (mut old, mut client) = (broker.client(), broker.client());
     client.ok(&Request::topic("both", 1));
     old.ok(&registration(version(0, 1), &["both", "theirs"]));
-    assert_eq!(route(&mut client, "both"), "old 3 2 6, broker-a 1 1 6");
+    assert_eq!(route(&mut client, "both"), "broker-a 1 1 6, old 3 2 6");
     let cluster = text(&mut client, &Request::new(request::CLUSTER_INFO));
     assert!(
         cluster.contains(r#"{0:"127.0.0.1:1"}"#) && cluster.contains(r#"["old","broker-a"]"#),
@@ -107,7 +107,7 @@ fn routes_follow_a_visitors_changes_and_an_operators() {
     client.ok(&Request::topic("a", 1));
     let deletion = Request::new(request::DELETE_ROUTE).with("topic", "a");
     client.ok(&deletion.clone().with("clusterName", "other"));
-    assert_eq!(route(&mut client, "a"), "old 3 2 6, broker-a 1 1 6");
+    assert_eq!(route(&mut client, "a"), "broker-a 1 1 6, old 3 2 6");
     client.ok(&deletion);
     assert_eq!(route(&mut client, "a"), "broker-a 1 1 6");
 }
@@ -173,7 +173,7 @@ fn topics_are_created_on_demand_only_if_a_visitor_does_so_too() {
     client.ok(&registration(version(0, 1), &["a", "b"]));
     assert_eq!(route(&mut client, "TBW102"), "");
     client.ok(&registration(version(0, 2), &["TBW102"]));
-    assert_eq!(route(&mut client, "TBW102"), "old 3 2 6, broker-a 8 8 7");
+    assert_eq!(route(&mut client, "TBW102"), "broker-a 8 8 7, old 3 2 6");
 }
 
 #[test]

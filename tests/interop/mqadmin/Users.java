@@ -38,6 +38,7 @@ public final class Users {
     }
 
     public static void main(String[] arguments) {
+        System.setProperty("rocketmq.client.rebalance.waitInterval", "1000");
         check("all steps ran", () -> {
             administer();
             use();
@@ -86,6 +87,7 @@ public final class Users {
         consumer.setNamesrvAddr(NAME_SERVER);
         consumer.setInstanceName(group);
         consumer.setUseTLS(true);
+        consumer.setPollNameServerInterval(500);
         consumer.subscribe("orders", "*");
         return consumer;
     }
