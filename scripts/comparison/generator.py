@@ -4,22 +4,19 @@ import json
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+from .meter import Meter
 from .servers import Failure, Rig, Server
 
 # The options of `pintle bench`. True stands for a flag, a float for seconds, and None drops a default.
 Options = dict[str, int | float | str | None]
 Report = dict[str, Any]
-# The wall clock and a server's CPU time, both in seconds.
-Samples = list[tuple[float, float]]
 
 # These hold unless a workload says otherwise.
 DEFAULTS: Options = {"size": 1024, "queues": 16, "connections": 4, "window": 64, "consumers": 0}
-SAMPLE_EVERY = 0.02
 SHORTFALLS = {
     "refused": "requests were refused",
     "unsent": "sends were due but never went out",
@@ -33,8 +30,7 @@ class Generator:
     """A run that has been started."""
 
     def __init__(self, process: subprocess.Popen[str], output: IO[str], server: Server) -> None:
-        self.process, self.output, self.server = process, output, server
-        self.samples: Samples = []
+        self.process, self.output, self.meter = process, output, Meter(server)
 
     def await_backlog(self) -> None:
         """Waits until a run with `pause` has stored its messages, and its queues show them."""
@@ -51,17 +47,11 @@ class Generator:
 
     def report(self) -> Report:
         """Waits for the end. A run that finds a fault is a failure."""
-        self._sample()
-        while self.process.poll() is None:
-            time.sleep(SAMPLE_EVERY)
-            self._sample()
+        self.meter.watch(lambda: self.process.poll() is not None)
         self.output.seek(0)
         if self.process.returncode != 0:
             raise self._failure(self.output.read())
         return dict(json.load(self.output))
-
-    def _sample(self) -> None:
-        self.samples.append((time.time(), self.server.cpu_seconds()))
 
     def _failure(self, said: str) -> Failure:
         assert self.process.stderr and isinstance(self.process.args, list)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import remoting
 from .network import Host, hosts
-from .servers import APACHE, APACHE_HEAP, APACHE_SETTINGS, START_TIMEOUT, Failure, Rig, Server, scratch
+from .servers import APACHE, APACHE_SETTINGS, JAVA_HEAP, START_TIMEOUT, Failure, Rig, Server, scratch
 
 NAME_SERVER_PORT, BROKER_PORT = 9876, 10911
 TOPIC = "compare-pair"
@@ -92,7 +92,7 @@ def apache_pair(rig: Rig) -> Iterator[Pair]:
             settings += ["totalReplicas=2", "inSyncReplicas=2"]
             # By default it ships 32 KiB at a time.
             settings += [f"haTransferBatchSize={1 << 20}"]
-            return start(host, cpu, APACHE_HEAP, "broker", data / host.address, *settings)
+            return start(host, cpu, JAVA_HEAP, "broker", data / host.address, *settings)
 
         start(first, rig.load_cpu, "-Xmx256m", "namesrv", data / "names")
         master = broker(first, rig.broker_cpu, "brokerRole=SYNC_MASTER")

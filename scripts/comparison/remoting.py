@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .servers import Failure, Server
 
-PULL, UPDATE_TOPIC, MAX_OFFSET, SEND = 11, 17, 30, 310
+PULL, UPDATE_TOPIC, MAX_OFFSET, HEARTBEAT, SEND = 11, 17, 30, 34, 310
 
 
 class Reply(NamedTuple):
@@ -32,6 +32,14 @@ def call(server: Server, code: int, fields: Mapping[str, object], body: bytes = 
 
 def create_topic(server: Server, topic: str, queues: int) -> None:
     call(server, UPDATE_TOPIC, {"topic": topic, "readQueueNums": queues, "writeQueueNums": queues, "perm": 6})
+
+
+def subscribe(server: Server, group: str, topic: str) -> None:
+    consumer = {
+        "groupName": group,
+        "subscriptionDataSet": [{"topic": topic, "subString": "*", "subVersion": 1}],
+    }
+    call(server, HEARTBEAT, {}, json.dumps({"clientID": group, "consumerDataSet": [consumer]}).encode())
 
 
 def count_messages(server: Server, topic: str, queues: int) -> int:

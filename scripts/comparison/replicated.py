@@ -10,7 +10,7 @@ from . import pairs, remoting
 from .delay import delayed
 from .figures import Figures, medians
 from .generator import SHORTFALLS, Options, bench, p99_ms, scaled, shortfalls, started
-from .load import TOUCH_CACHE, WARM_UP, cpu_seconds_between
+from .load import TOUCH_CACHE, WARM_UP
 from .pairs import Pair
 from .scenario import MILLIS, RATE, TIMES, Row, Scenario
 from .servers import Failure, Rig, Server, note
@@ -26,14 +26,15 @@ def run(rig: Rig, master: Server, others: dict[str, Server]) -> Figures:
     before = {name: server.cpu_seconds() for name, server in others.items()}
     options: Options = {"warm-up": WARM_UP * rig.scale, "duration": rig.duration}
     with started(rig, master, options | {"topic": "compare-replicated"}) as generator:
-        report, samples = generator.report(), generator.samples
+        report, meter = generator.report(), generator.meter
     flow = report["send"]
     p99, start = p99_ms(flow), flow["started_at_ms"] / 1000
-    cpu_us = cpu_seconds_between(samples, start, start + flow["seconds"]) * 1e6 / flow["messages"]
+    cpu_us = meter.cpu_seconds(start, flow["seconds"]) * 1e6 / flow["messages"]
     figures = {"rate": flow["messages_per_second"], "p99": p99, "cpu": cpu_us}
     # Only the master is sampled, so the others are taken in proportion to it, over the whole run.
     for name, server in others.items():
-        figures[name] = cpu_us * (server.cpu_seconds() - before[name]) / (samples[-1][1] - samples[0][1])
+        whole_run = meter.samples[-1].cpu_seconds - meter.samples[0].cpu_seconds
+        figures[name] = cpu_us * (server.cpu_seconds() - before[name]) / whole_run
     if "pump" in others:
         figures["pump"] *= figures["rate"] / 1e6
     return figures | shortfalls(report)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -14,8 +15,8 @@ from pathlib import Path
 from typing import Self
 
 ROOT = Path(__file__).resolve().parents[2]
-APACHE = ROOT / "scripts/apache"
-APACHE_HEAP = "-Xms4g -Xmx4g -XX:+AlwaysPreTouch"
+APACHE, KAFKA = ROOT / "scripts/apache", ROOT / "scripts/kafka"
+JAVA_HEAP = "-Xms4g -Xmx4g -XX:+AlwaysPreTouch"
 # With the default wait, it refuses bursts as "broker busy".
 APACHE_SETTINGS = ["flushDiskType=SYNC_FLUSH", "waitTimeMillsInSendQueue=5000"]
 HOST = "127.0.0.1"
@@ -32,7 +33,8 @@ class Server:
     """A process that runs inside a `with` block."""
 
     command: Sequence[object]
-    cpu: int
+    # A number, or a list as taskset takes it.
+    cpu: int | str
     # What it prints when it has started.
     ready: str
     name_server_port: int
@@ -40,6 +42,7 @@ class Server:
     data: Path | None = None
     environment: dict[str, str] = field(default_factory=dict)
     grpc_port: int | None = None
+    http_port: int | None = None
     host: str = HOST
     # A command that runs it elsewhere, as the same process.
     launcher: Sequence[str] = ()
@@ -79,6 +82,15 @@ class Server:
         self.__enter__()
         return time.monotonic() - died
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keeps its background work off the core while the other side is measured."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
     @property
     def proc(self) -> Path:
         return Path(f"/proc/{self.process.pid}")
@@ -96,6 +108,9 @@ class Server:
     def bytes_read(self) -> int:
         """From the disk, and not from the page cache."""
         return self._counter("io", "read_bytes")
+
+    def bytes_written(self) -> int:
+        return self._counter("io", "write_bytes")
 
     def descriptors(self) -> int:
         return len(list((self.proc / "fd").iterdir()))
@@ -123,8 +138,9 @@ def build() -> Path:
     return ROOT / "target/release/pintle"
 
 
-def install_apache() -> None:
-    subprocess.run([APACHE, "classpath"], check=True, stdout=subprocess.DEVNULL)
+def class_path(peer: Path) -> str:
+    """Installs the peer, if need be."""
+    return subprocess.check_output([peer, "classpath"], text=True).strip()
 
 
 @contextmanager
@@ -166,14 +182,15 @@ class Rig:
         return max(1, round(count * self.scale))
 
     @contextmanager
-    def pintle(self, memory: str = "4GiB", *flags: str) -> Iterator[Server]:
-        names, broker, grpc = free_ports(3)
+    def pintle(self, memory: str = "4GiB", *flags: object, on_both_cpus: bool = False) -> Iterator[Server]:
+        names, broker, grpc, http = free_ports(4)
+        cpus = f"{self.broker_cpu},{self.load_cpu}" if on_both_cpus else self.broker_cpu
         with scratch() as data:
-            command = [self.binary, "serve", "--data-dir", data, "--cpus", self.broker_cpu, "--flush", "sync"]
+            command = [self.binary, "serve", "--data-dir", data, "--cpus", cpus]
             command += ["--name-server-port", names, "--broker-port", broker, "--grpc-port", grpc]
-            command += ["--http-port", "0"]
+            command += ["--http-port", http]
             command += ["--memory", memory, *flags]
-            with Server(command, self.broker_cpu, "\nready\n", names, broker, data, {}, grpc) as server:
+            with Server(command, cpus, "\nready\n", names, broker, data, {}, grpc, http) as server:
                 yield server
 
     def reply_only(self) -> Server:
@@ -182,7 +199,20 @@ class Rig:
         return Server(command, self.broker_cpu, "\nready\n", port, port)
 
     @contextmanager
-    def apache(self, settings: Sequence[str] = (), has_proxy: bool = False) -> Iterator[Server]:
+    def kafka(self) -> Iterator[Server]:
+        broker, controller = free_ports(2)
+        with scratch() as data:
+            command = [KAFKA, "broker", data, broker, controller]
+            java = {"JAVA_OPTS": JAVA_HEAP}
+            with Server(
+                command, self.broker_cpu, "Kafka Server started", broker, broker, data, java
+            ) as server:
+                yield server
+
+    @contextmanager
+    def apache(
+        self, settings: Sequence[str] = (), has_proxy: bool = False, java_options: str = ""
+    ) -> Iterator[Server]:
         names, broker, grpc = free_ports(3)
         with scratch() as data:
             name_server = [APACHE, "namesrv", data / "names", f"listenPort={names}"]
@@ -196,9 +226,12 @@ class Rig:
             ]
             command += [*APACHE_SETTINGS, *settings]
             ready = "proxy boot success" if has_proxy else "boot success"
-            java = {"JAVA_OPTS": APACHE_HEAP}
+            java, for_names = (
+                {"JAVA_OPTS": f"{JAVA_HEAP} {java_options}"},
+                {"JAVA_OPTS": f"-Xmx256m {java_options}"},
+            )
             with (
-                Server(name_server, self.load_cpu, "boot success", names, broker),
+                Server(name_server, self.load_cpu, "boot success", names, broker, None, for_names),
                 Server(command, self.broker_cpu, ready, names, broker, data, java, grpc) as server,
             ):
                 yield server

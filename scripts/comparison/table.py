@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 
 from .figures import Figures, Side
-from .generator import SHORTFALLS
+from .generator import DEFAULTS, SHORTFALLS
 from .scenario import Row, Scenario
 from .workloads import WORKLOADS, Workload
 
-COLUMNS = ["Workload", "pintle", "Apache", "Ratio", "Target", "Met", "pintle CPU", "Apache CPU", "Reply-only"]
+COLUMNS = ["Workload", "Peer", "pintle", "The peer", "Ratio", "Target", "Met", "Limit"]
+COLUMNS += ["CPU, µs", "Memory, MB", "Written, B"]
 LEGEND = """\
-Messages a second, with 1 KiB bodies, 16 queues and 4 connections of 64 in flight unless stated.
-Each broker has one core, and flushes before it acknowledges. CPU is the broker's, for each message.
-Reply-only is the same load on a server that stores nothing. A filter's rate counts the messages
-that it passes over. "Own" is pintle's rate in the plain 1 KiB workload."""
+Messages a second, with 1 KiB bodies, 16 queues and 4 connections of 64 in flight unless stated: the
+median of the runs, and how far they were apart. The last three columns are pintle's and then the peer's:
+the broker's CPU for each message, its resident memory, and the bytes that it wrote for each. The limit
+is the lower of what a server that stores nothing reaches, and of the bodies that the disk can make
+durable. A filter's rate counts the messages that it passes over. "Own" is pintle's plain 1 KiB workload."""
 
 
 def render(pintle: Side, apache: Side, limits: Side, scenarios: list[Scenario]) -> str:
@@ -34,7 +36,8 @@ def render(pintle: Side, apache: Side, limits: Side, scenarios: list[Scenario]) 
         for each in scenario.rows
     ]:
         parts.append(markdown(["Measurement", "pintle", "Apache", "Target", "Met"], rows))
-    return "\n\n".join([*parts, *shortfalls("pintle", pintle), *shortfalls("Apache", apache)])
+    shown = [each.name for each in measured] + [each.name for each in scenarios]
+    return "\n\n".join([*parts, *shortfalls("pintle", pintle, shown), *shortfalls("The peer", apache, shown)])
 
 
 def scenario_row(row: Row, pintle: Figures, apache: Figures) -> list[str]:
@@ -52,37 +55,71 @@ def scenario_row(row: Row, pintle: Figures, apache: Figures) -> list[str]:
     return [row.title, *values, target, met]
 
 
-def row(workload: Workload, pintle: Side, apache: Side, limits: Side) -> list[str]:
-    def value(side: Side) -> str:
-        return workload.show(side[workload.name]["value"]) if workload.name in side else ""
+def row(workload: Workload, pintle: Side, peers: Side, limits: Side) -> list[str]:
+    ours, theirs = pintle.get(workload.name, {}), peers.get(workload.name, {})
+    limit = limit_of(workload, limits)
 
-    def cpu(side: Side) -> str:
-        micros = side.get(workload.name, {}).get("cpu_us")
-        return "" if micros is None else f"{micros:.2f} µs"
+    def value(figures: Figures) -> str:
+        spread = f" ±{figures['spread'] / 2:.0%}" if "spread" in figures else ""
+        return workload.show(figures["value"]) + spread if figures else ""
 
-    judged = judgement(workload, pintle, apache)
-    return [workload.title, value(pintle), value(apache), *judged, cpu(pintle), cpu(apache), value(limits)]
+    def both(figure: str, form: str, unit: float = 1) -> str:
+        return " / ".join(f"{side[figure] / unit:{form}}" for side in (ours, theirs) if figure in side)
 
-
-def judgement(workload: Workload, pintle: Side, apache: Side) -> tuple[str, str, str]:
-    """The ratio, the target and whether it is met."""
-    ours = pintle.get(workload.name)
-    other = pintle.get(workload.baseline) if workload.baseline else apache.get(workload.name)
-    times = ours["value"] / other["value"] if ours and other and other["value"] else None
-    own = " own" if workload.baseline else ""
-    ratio, target = "" if times is None else f"{times:.3g}x{own}", workload.target
-    if target is None:
-        return ratio, "", ""
-    if workload.has_ceiling:
-        return ratio, f"< {workload.show(target)}", verdict(ours["value"] < target) if ours else ""
-    met = "" if times is None else verdict(times <= target if workload.is_latency else times >= target)
-    return ratio, f"{'≤' if workload.is_latency else '≥'} {target:g}x{own}", met
+    return [
+        workload.title,
+        workload.peer.name if workload.peer else "",
+        value(ours),
+        value(theirs),
+        *judgement(workload, ours, rival(workload, pintle, peers), limit),
+        "" if limit is None else workload.show(limit),
+        both("cpu_us", ",.2f"),
+        both("resident", ",.0f", 1e6),
+        both("written", ",.0f"),
+    ]
 
 
-def shortfalls(broker: str, side: Side) -> Iterator[str]:
-    for name, figures in side.items():
+def rival(workload: Workload, pintle: Side, peers: Side) -> Figures:
+    return pintle.get(workload.baseline, {}) if workload.baseline else peers.get(workload.name, {})
+
+
+def limit_of(workload: Workload, limits: Side) -> float | None:
+    found = [limits[workload.name]["value"]] if workload.name in limits else []
+    size, bandwidth = (
+        (DEFAULTS | workload.options)["size"],
+        limits.get("disk", {}).get("fresh_bytes_per_second"),
+    )
+    if workload.figure == "send rate" and bandwidth and isinstance(size, int) and not workload.pintle_flags:
+        found.append(bandwidth / size)
+    return min(found, default=None)
+
+
+def judgement(workload: Workload, ours: Figures, other: Figures, limit: float | None) -> tuple[str, str, str]:
+    """The ratio, the targets and whether they are met."""
+    times = ours["value"] / other["value"] if ours and other.get("value") else None
+    own, target = " own" if workload.baseline else "", workload.target
+    targets, verdicts = [], []
+    if target is not None and workload.has_ceiling:
+        targets.append(f"< {workload.show(target)}")
+        verdicts += [verdict(ours["value"] < target)] if ours else []
+    elif target is not None:
+        targets.append(f"{'≤' if workload.is_latency else '≥'} {target:g}x")
+        if times is not None:
+            is_met = times <= target if workload.is_latency else times >= target
+            is_at_limit = workload.may_reach_limit and limit is not None and ours["value"] >= 0.8 * limit
+            verdicts.append("at the limit" if is_at_limit and not is_met else verdict(is_met))
+    if workload.cpu_target is not None:
+        targets.append(f"CPU ≤ {workload.cpu_target:g}x")
+        verdicts += (
+            [verdict(ours["cpu_us"] <= workload.cpu_target * other["cpu_us"])] if ours and other else []
+        )
+    return "" if times is None else f"{times:.3g}x{own}", ", ".join(targets), ", ".join(verdicts)
+
+
+def shortfalls(broker: str, side: Side, names: list[str]) -> Iterator[str]:
+    for name in names:
         for figure, meaning in SHORTFALLS.items():
-            if count := figures.get(figure):
+            if count := side.get(name, {}).get(figure):
                 yield f"{broker}, in `{name}`: {count:,.0f} {meaning}."
 
 
