@@ -51,6 +51,8 @@ pub struct Rations {
     pub unread: Ration,
     /// Requests that wait for something.
     pub waiting: Ration,
+    /// Heartbeats that are kept for the next master.
+    pub remembered: Ration,
     /// Large replies that may be in the making at once.
     pub bulk_replies: Semaphore,
 }
@@ -63,6 +65,7 @@ impl Rations {
             finishing: Mutex::new(()),
             unread: Ration::new((memory / 32).max(MAX_REQUEST)),
             waiting: Ration::new((memory / 8).max(2 * MAX_REQUEST)),
+            remembered: Ration::new(memory / 32),
             bulk_replies: Semaphore::new((memory >> 22).max(32)),
         }
     }

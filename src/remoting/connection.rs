@@ -42,6 +42,7 @@ impl Connection {
             tracing::warn!(client = %self.line.stream.peer(), "closing a connection: {fault}");
         }
         self.line.note_unfinished(|_| 0, false);
+        self.forget_heartbeat();
         self.line.cluster.visitors().disconnect(self.link);
         // As a task, this comes after any heartbeat that has been read.
         self.broker.clone().spawn(async move { self.broker.depart(self.link).await });

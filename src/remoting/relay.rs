@@ -35,6 +35,7 @@ pub struct Relay {
     is_relied_on: Cell<bool>,
     /// The client's last. Each new master is given it before anything else.
     heartbeat: RefCell<Option<Command<'static>>>,
+    heartbeat_size: Cell<usize>,
     waiting: RefCell<VecDeque<(Command<'static>, Hold)>>,
     /// By their numbers.
     unanswered: RefCell<HashMap<i32, Head>>,
@@ -48,15 +49,23 @@ impl Connection {
         self.relay.is_engaged.get() || !self.broker.is_in_office()
     }
 
+    /// If there is no room for it, the next master waits for the client's next.
     pub(super) fn remember_heartbeat(&self, heartbeat: &Command<'_>) {
-        if self.broker.config.is_replica {
-            self.relay.heartbeat.replace(Some(heartbeat.clone().into_owned()));
-            self.relay.is_relied_on.update(|is_relied_on| is_relied_on || self.broker.is_in_office());
+        if !self.broker.config.is_replica {
+            return;
         }
+        self.forget_heartbeat();
+        let (relay, ration) = (&self.relay, &self.line.rations.remembered);
+        if ration.used() + heartbeat.size() <= ration.limit && self.line.is_open() {
+            ration.charge(&relay.heartbeat_size, heartbeat.size());
+            relay.heartbeat.replace(Some(heartbeat.clone().into_owned()));
+        }
+        relay.is_relied_on.update(|is_relied_on| is_relied_on || self.broker.is_in_office());
     }
 
     pub(super) fn forget_heartbeat(&self) {
         self.relay.heartbeat.take();
+        self.line.rations.remembered.charge(&self.relay.heartbeat_size, 0);
     }
 
     pub(super) fn relay(self: &Rc<Self>, command: Command<'_>) -> Handled {
@@ -68,17 +77,19 @@ impl Connection {
             _ if head.is_reply() => {}
             // Consumers tell every replica of themselves, and the master need not hear it from each.
             request::HEARTBEAT if !is_in_use && handlers::names_consumers(&command) => {
+                self.guard(&command)?;
                 self.remember_heartbeat(&command);
                 self.succeed(head, Vec::new());
                 return Ok(());
             }
             request::UNREGISTER_CLIENT if !is_in_use => {
+                self.guard(&command)?;
                 self.forget_heartbeat();
                 self.succeed(head, Vec::new());
                 return Ok(());
             }
             request::UNREGISTER_CLIENT => self.forget_heartbeat(),
-            request::HEARTBEAT => self.remember_heartbeat(&command),
+            request::HEARTBEAT if self.guard(&command).is_ok() => self.remember_heartbeat(&command),
             _ => {}
         }
         let hold = self.line.hold(command.size(), true)?;

@@ -13,7 +13,7 @@ pub type Require<'a> = &'a dyn Fn(Need<'_>) -> Result<(), Refusal>;
 
 impl Connection {
     #[inline]
-    pub(super) fn guard(&self, request: &Command<'_>) -> Result<(), Fault> {
+    pub(in crate::remoting) fn guard(&self, request: &Command<'_>) -> Result<(), Fault> {
         if self.broker.has_users() { self.check(request) } else { Ok(()) }
     }
 
