@@ -153,3 +153,18 @@ fn the_load_generator_signs_over_both_protocols() {
     guarded.run("bench --user load --count 2000");
     guarded.run(&format!("bench --user load --count 500 --protocol grpc --endpoint {}", guarded.broker.grpc));
 }
+
+#[test]
+fn an_acl_leaves_alone_a_name_that_differs_in_letter_case() {
+    let guarded = Guarded::start(&[]);
+    guarded.user("shop", "--publish Orders");
+    let change = |code| Request::new(code).with("subject", "User:shop");
+    let entry = r#"{"resource":"topic:orders","actions":["Sub"],"decision":"Allow"}"#;
+    let mut admin = guarded.client("admin");
+    admin.ok(&change(request::CREATE_ACL).body(format!(r#"{{"policies":[{{"entries":[{entry}]}}]}}"#)));
+    assert!(guarded.run("user list").contains("--publish Orders --subscribe orders"));
+    admin.expect(BAD_PARAMETER, &change(request::DELETE_ACL).with("resource", "orders"));
+    admin.ok(&change(request::DELETE_ACL).with("resource", "TOPIC:orders"));
+    let list = guarded.run("user list");
+    assert!(list.contains("--publish Orders") && !list.contains("--subscribe"), "{list}");
+}

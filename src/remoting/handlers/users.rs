@@ -137,16 +137,25 @@ pub async fn change_acl(connection: &Rc<Connection>, request: &Command<'_>) -> H
         for entry in body::<Acl>(request)?.policies.iter().flat_map(|policy| &policy.entries) {
             edit.granted.extend(entry.rights()?);
         }
-        resources.extend(edit.granted.iter().filter_map(in_acl).map(|(resource, _)| resource.to_lowercase()));
-    } else if let Some(resource) = request.optional_text("resource")?.map(str::to_lowercase) {
-        resources.insert(if resource.starts_with("cluster:") { "cluster:*".into() } else { resource });
+        resources.extend(edit.granted.iter().filter_map(in_acl).map(|(resource, _)| resource));
+    } else if let Some(resource) = request.optional_text("resource")? {
+        let (kind, pattern) = resource.split_once(':').unwrap_or((resource, ""));
+        resources.insert(match &*kind.to_lowercase() {
+            "topic" => format!("Topic:{pattern}"),
+            "group" => format!("Group:{pattern}"),
+            "cluster" => "Cluster:*".into(),
+            _ => {
+                return Err(bad(format!(
+                    "a resource is a Topic, a Group or a Cluster, unlike {resource:.300?}"
+                )));
+            }
+        });
     }
     let goes_for_all = resources.is_empty() && request.head.code == request::DELETE_ACL;
     let present =
         connection.broker.users().into_iter().filter(|user| user.name == name).flat_map(|it| it.rights);
     edit.revoked.extend(present.filter(|right| {
-        in_acl(right)
-            .is_some_and(|(resource, _)| goes_for_all || resources.contains(&resource.to_lowercase()))
+        in_acl(right).is_some_and(|(resource, _)| goes_for_all || resources.contains(&resource))
     }));
     connection.broker.update_user(name, edit).await?;
     connection.succeed(request.head, Vec::new());
