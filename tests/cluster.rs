@@ -156,6 +156,12 @@ fn texts(bodies: Vec<Vec<u8>>) -> Vec<String> {
     bodies.into_iter().map(|body| String::from_utf8(body).unwrap()).collect()
 }
 
+fn heartbeat_of_a_reader(padding: usize) -> Request {
+    let consumer = json!({"groupName": "readers", "subscriptionDataSet": [{"topic": "T", "subString": "*", "subVersion": 1}]});
+    let body = json!({"clientID": "c", "consumerDataSet": [consumer]}).to_string();
+    Request::new(request::HEARTBEAT).body(body + &" ".repeat(padding))
+}
+
 fn route(client: &mut Client, topic: &str) -> Reply {
     client.call(&Request::new(request::ROUTE).with("topic", topic))
 }
@@ -430,9 +436,7 @@ fn a_backlog_is_left_to_a_follower_which_serves_it_even_without_a_master() {
     let mut cluster = Cluster::running(&[&small, &small, &["--witness"]]);
     let mut client = cluster.client(cluster.await_master(2, |master| master == 0));
     client.ok(&Request::topic("T", 1));
-    let consumer = json!({"groupName": "readers", "subscriptionDataSet": [{"topic": "T", "subString": "*", "subVersion": 1}]});
-    client.ok(&Request::new(request::HEARTBEAT)
-        .body(json!({"clientID": "c", "consumerDataSet": [consumer]}).to_string()));
+    client.ok(&heartbeat_of_a_reader(0));
     (0..30).for_each(|number| drop(client.ok(&Request::send("T", 0, vec![number; 1 << 20]))));
     let pull = |offset| Request::pull("T", 0, offset).with("sysFlag", 0).with("subVersion", 1);
     let suggested =
@@ -440,6 +444,13 @@ fn a_backlog_is_left_to_a_follower_which_serves_it_even_without_a_master() {
     assert_eq!(suggested[1], "0");
     let follower = &json(&route(&mut client, "T"))["brokerDatas"][0]["brokerAddrs"][&suggested[0]];
     assert_eq!(follower.as_str(), Some(&*cluster.address(1, 20911).to_string()));
+
+    // The follower keeps each client's heartbeat, but not 240 MiB of them.
+    let resident = || cluster.nodes[1].1.as_ref().unwrap().resident_bytes();
+    let (before, large) = (resident(), heartbeat_of_a_reader(4 << 20));
+    let mut crowd = Vec::from_iter((0..60).map(|_| cluster.client(1)));
+    crowd.iter_mut().for_each(|client| drop(client.ok(&large)));
+    assert!(resident() < before + (100 << 20), "{before} bytes have become {}", resident());
 
     [2, 0].into_iter().for_each(|node| cluster.take(node).kill());
     let pulled = cluster.client(1).ok(&pull(1));
@@ -534,6 +545,7 @@ fn host_names_serve_as_addresses_and_a_node_can_move_to_another() {
         it[0].alerts.is_empty() && it[0].nodes.iter().any(|node| node.address == name)
     });
     cluster.ask(0, &["cluster", "hand-over", "localhost"]);
+    assert!(!cluster.ask(0, &["cluster", "status"]).contains("alert"));
     assert_eq!(texts(moved.client().bodies("T", 0)), ["kept"]);
 }
 
@@ -569,7 +581,10 @@ fn users_reach_every_node_and_broker_and_fail_over_and_any_node_has_the_console(
         });
         cluster.client(node).signing_as("shop", shop).ok(&Request::send("T", 0, "x"));
         cluster.client(node).expect(response::NO_PERMISSION, &Request::send("T", 0, "x"));
-        cluster.client(node).expect(response::NO_PERMISSION, &Request::new(request::NODE_OPERATION));
+        for unsigned in [request::NODE_OPERATION, request::UNREGISTER_CLIENT].map(Request::new) {
+            cluster.client(node).expect(response::NO_PERMISSION, &unsigned);
+        }
+        cluster.client(node).expect(response::NO_PERMISSION, &heartbeat_of_a_reader(0));
         assert_eq!(cluster.nodes[node].1.as_ref().unwrap().http("GET /readyz", "localhost").0, 200);
     }
     for (node, broker, count) in [(0, "a", 3), (1, "a", 3), (2, "a", 3), (3, "a", 3), (2, "b", 1)] {

@@ -103,6 +103,7 @@ fn what_is_sent_is_tailed_and_found_and_stays_text() {
     assert_eq!(desk.bodies("tail T"), [json!("one\u{1b}[2J\u{9b}\u{202e}"), Value::Null, json!("three")]);
     assert_eq!(desk.bodies("tail T --count 1"), ["three"]);
     assert!(desk.run("tail T").contains("  base64:/wA=\n"));
+    assert!(!desk.run("group list").contains("TOOLS"));
     for view in ["tail T", "tail T --json", "message T a", "message T a --json"] {
         assert!(!desk.run(view).contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{view}");
     }

@@ -14,6 +14,7 @@ use bytesize::ByteSize;
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use signal_hook::consts::SIGINT;
 
+use super::admin::topic::topic_name;
 use crate::bench::{
     self, Controls, Due, Extent, Filter, MAX_POP_BATCH, Plan, Reading, Report, STAMP_LEN, Sending, Timer,
     Timing, reply_only,
@@ -21,7 +22,7 @@ use crate::bench::{
 use crate::remoting::client::resolve;
 use crate::runtime::cores::{self, Cpus};
 use crate::runtime::net::Port;
-use crate::runtime::{Millis, preflight};
+use crate::runtime::{Millis, parse_duration, preflight};
 use crate::store::message::MAX_BODY;
 
 const MAX_QUEUES: i64 = 1 << 20;
@@ -55,7 +56,7 @@ pub struct BenchArgs {
     #[arg(long, value_name = "HOST:PORT", value_parser = resolve)]
     endpoint: Option<SocketAddr>,
     /// The topic, which is created or grown as needed [default: pintle-bench, or pintle-bench-grpc]
-    #[arg(long, value_name = "NAME", value_parser = topic)]
+    #[arg(long, value_name = "NAME", value_parser = topic_name)]
     topic: Option<String>,
     /// How many topics; several are named NAME-0, NAME-1 and so on
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_QUEUES))]
@@ -301,12 +302,6 @@ fn save(path: &Path, text: &str) -> anyhow::Result<()> {
     saved.with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn topic(name: &str) -> anyhow::Result<String> {
-    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "%|_-".contains(character);
-    ensure!(!name.is_empty() && name.chars().all(is_allowed), "use letters, digits and any of % | _ -");
-    Ok(name.to_owned())
-}
-
 fn size(text: &str) -> anyhow::Result<usize> {
     let size = text.parse::<ByteSize>().ok().map(|size| size.as_u64() as usize);
     size.filter(|size| (STAMP_LEN..=MAX_BODY).contains(size))
@@ -314,7 +309,7 @@ fn size(text: &str) -> anyhow::Result<usize> {
 }
 
 fn time(text: &str) -> anyhow::Result<Duration> {
-    let time = humantime::parse_duration(text)?;
+    let time = parse_duration(text)?;
     ensure!(time <= LONGEST, "it may be at most a year");
     Ok(time)
 }

@@ -7,9 +7,9 @@ use bytesize::ByteSize;
 
 use crate::broker::WhenFull;
 use crate::remoting::registrar::NameServers;
-use crate::runtime::Millis;
 use crate::runtime::cores::Cpus;
 use crate::runtime::net::preferred_address;
+use crate::runtime::{Millis, parse_duration};
 use crate::store::Flush;
 
 #[derive(clap::Args, Debug)]
@@ -131,8 +131,7 @@ fn resolve(address: &str) -> Result<(IpAddr, Option<u16>), String> {
 }
 
 fn retention(text: &str) -> Result<Millis, String> {
-    // "M" is months to the parser, and minutes to most people.
-    match humantime::parse_duration(&text.to_lowercase()).map(|age| Millis::try_from(age.as_millis())) {
+    match parse_duration(text).map(|age| Millis::try_from(age.as_millis())) {
         Ok(Ok(age @ 1000..)) => Ok(age),
         _ => Err("give a time of at least a second with its unit, such as 90m, 72h or 7d".into()),
     }

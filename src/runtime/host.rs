@@ -12,6 +12,11 @@ use memmap2::MmapMut;
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
 
+/// In any letter case: "M" is months to the parser, and minutes to most people.
+pub fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    humantime::parse_duration(&text.trim().to_lowercase())
+}
+
 pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
 pub trait Host {

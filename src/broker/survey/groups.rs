@@ -83,10 +83,10 @@ impl Broker {
         Ok(effects)
     }
 
-    /// In the order of their names.
+    /// In the order of their names, and without the one that tools read as.
     pub async fn group_summaries(self: &Rc<Self>) -> Vec<GroupSummary> {
         let (readings, mut summaries) = (self.readings(None).await, Vec::new());
-        for group in self.groups() {
+        for group in self.groups().into_iter().filter(|group| group.name != names::TOOLS) {
             let lag = self.lag(&group).await.values().sum();
             let topics = group.subscriptions.keys().filter_map(|name| Some(self.topic(name).ok()?.id));
             let rates =

@@ -1,14 +1,19 @@
 //! `pintle cluster`: seeing the nodes, and moving or removing them.
 
 use std::io::Write;
+use std::time::Duration;
 
 use anyhow::bail;
 use bytesize::ByteSize;
 use clap::Subcommand;
 
+use super::output::print_json;
 use super::{Consent, Server, plain, table};
 use crate::cluster::{BrokerStatus, NodeStatus, Operation, Status};
 use crate::remoting::codec::codes::request;
+use crate::runtime::{Host, Machine};
+
+const SETTLING: Duration = Duration::from_secs(5);
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -54,8 +59,9 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         Command::Remove { target, consent } => (target, Operation::Remove, Some(consent)),
         Command::Promote { target, consent } => (target, Operation::Promote, Some(consent)),
     };
-    let status = status(&server).await?;
-    let (BrokerStatus { name, nodes, .. }, NodeStatus { address, role, .. }) = find(&status, node.trim())?;
+    let before = status(&server).await?;
+    let (broker @ BrokerStatus { name, nodes, .. }, NodeStatus { address, role, .. }) =
+        find(&before, node.trim())?;
     let is_last = role != "witness" && nodes.iter().filter(|node| node.role != "witness").count() == 1;
     let (question, done) = match operation {
         Operation::Remove if is_last => {
@@ -68,8 +74,9 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         ),
     };
     consent.map_or(Ok(()), |consent| consent.require(&question, "nothing was changed"))?;
+    let is_hand_over = operation == Operation::HandOver;
     let mut asked = match nodes.iter().find(|node| node.role == "master") {
-        _ if operation != Operation::HandOver => server.remote()?,
+        _ if !is_hand_over => server.remote()?,
         Some(master) => {
             server.remote()?.broker(format!("the master of {name}"), Some(master.remoting.clone()), false)
         }
@@ -78,7 +85,22 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     let operation = serde_json::to_value(operation)?;
     let fields = [("operation", operation.as_str().unwrap_or_default()), ("node", address)];
     asked.ask(request::NODE_OPERATION, &fields, &[]).await?;
+    if is_hand_over {
+        outwait_new_alerts(&server, broker).await?;
+    }
     Ok(writeln!(std::io::stdout(), "{} is {}", plain(address), plain(&done))?)
+}
+
+/// A new master has yet to hear from the others, and until then reports them missing.
+async fn outwait_new_alerts(server: &Server, before: &BrokerStatus) -> anyhow::Result<()> {
+    let give_up = Machine.uptime() + SETTLING;
+    let has_new_alert = |now: &BrokerStatus| {
+        now.name == before.name && now.alerts.iter().any(|it| !before.alerts.contains(it))
+    };
+    while Machine.uptime() < give_up && status(server).await?.brokers.iter().any(has_new_alert) {
+        Machine.sleep(SETTLING / 100).await;
+    }
+    Ok(())
 }
 
 async fn status(server: &Server) -> anyhow::Result<Status> {
@@ -103,7 +125,7 @@ fn find<'a>(status: &'a Status, wanted: &str) -> anyhow::Result<(&'a BrokerStatu
 fn print(status: &Status, is_json: bool) -> anyhow::Result<()> {
     let mut out = std::io::stdout();
     if is_json {
-        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(status)?)?);
+        return print_json(status);
     }
     let rows = status.brokers.iter().flat_map(|broker| {
         broker.nodes.iter().map(|node| {

@@ -5,12 +5,10 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 
-use crate::runtime::{Host, Machine, Millis};
+use crate::runtime::{Host, Machine, Millis, parse_duration};
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    // "M" is months to the parser, and minutes to most people.
-    humantime::parse_duration(&text.trim().to_lowercase())
-        .map_err(|_| "give a time with its unit, such as 90s, 10m or 6h")
+    parse_duration(text).map_err(|_| "give a time with its unit, such as 90s, 10m or 6h")
 }
 
 pub fn moment(text: &str) -> Result<Millis, &'static str> {

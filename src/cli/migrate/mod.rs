@@ -41,7 +41,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 #[derive(Args)]
 struct Patience {
     /// The longest that a client takes to refresh its routes
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = crate::runtime::parse_duration)]
     route_refresh: Duration,
 }
 

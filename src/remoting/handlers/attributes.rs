@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::broker::{Broker, Limited, MessageType, Policy, Topic};
 use crate::remoting::codec::codes::response;
 use crate::remoting::fault::Fault;
-use crate::runtime::Millis;
+use crate::runtime::{Millis, parse_duration};
 
 const KNOWN: &str = "message.type (NORMAL, FIFO, DELAY, TRANSACTION, PRIORITY, LITE or MIXED), \
     retention and dedup.window (such as 10m), rate.limit (messages a second), and lite.topic.expiration (in minutes)";
@@ -43,7 +43,7 @@ impl Attributes {
     }
 
     fn set(&mut self, name: &str, value: &str) -> Option<()> {
-        let duration = || humantime::parse_duration(&value.to_lowercase()).ok()?.as_millis().try_into().ok();
+        let duration = || parse_duration(value).ok()?.as_millis().try_into().ok();
         match (name, value) {
             ("-message.type", _) | ("+message.type", "UNSPECIFIED") => {
                 self.message_type = MessageType::default()

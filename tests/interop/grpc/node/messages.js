@@ -43,7 +43,7 @@ export function messageScenarios() {
   });
 
   pintleScenario('a first program needs no admin step', async (clients) => {
-    const topic = `first-${randomUUID()}`;
+    const topic = `grpc-first-${randomUUID()}`;
     await clients.send(message(topic, 'hello'));
     assert.deepEqual(bodies(await receive(await clients.simple(topic))), ['hello']);
   });

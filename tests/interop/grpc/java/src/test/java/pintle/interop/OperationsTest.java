@@ -33,7 +33,7 @@ class OperationsTest extends Fixture {
 
     @Test
     void aFirstProgramSendsEveryTypeWithNoAdminStep() throws Exception {
-        String topic = "first-" + UUID.randomUUID();
+        String topic = "grpc-first-" + UUID.randomUUID();
         Inbox inbox = new Inbox();
         push(topic, inbox);
         send(message(topic, "normal"));
