@@ -251,7 +251,7 @@ WORKLOADS = [
         "kafka-drain",
         "Draining a cached backlog, 1 MiB a pull",
         None,
-        FILL | {"drain": 1_500_000, "pull-batch": 1024},
+        FILL | {"drain": 1_000_000, "pull-batch": 1024},
         "drain rate",
         peer=KAFKA,
         cpu_target=1,
