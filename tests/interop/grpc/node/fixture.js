@@ -68,7 +68,11 @@ async function started(client) {
 
 class Clients {
   // The default timeout of 3 s is too short for a machine that runs every scenario at once.
-  settings = { endpoints: process.env.INTEROP_GRPC, requestTimeout: 20_000, sessionCredentials: { accessKey: 'apps', accessSecret: 'their secret' } };
+  settings = {
+    endpoints: process.env.INTEROP_GRPC,
+    requestTimeout: 20_000,
+    sessionCredentials: { accessKey: 'apps', accessSecret: 'their secret' },
+  };
 
   producer(options) {
     return started(new Producer({ ...this.settings, maxAttempts: 1, ...options }));
