@@ -282,11 +282,7 @@ impl Node {
     }
 
     pub(super) async fn within<T>(&self, patience: Duration, work: impl Future<Output = T>) -> io::Result<T> {
-        let give_up = async {
-            self.sleep(patience).await;
-            Err(io::Error::new(io::ErrorKind::TimedOut, "it does not answer"))
-        };
-        async { Ok(work.await) }.or(give_up).await
+        crate::runtime::within(&*self.broker.host, patience, work).await
     }
 
     /// Waits a little for this node to learn of an epoch that a caller knows.

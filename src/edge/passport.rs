@@ -3,17 +3,14 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_lite::FutureExt;
 use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::ServerName;
 
+use super::tls::HANDSHAKE_PATIENCE;
 use crate::broker::Secret;
 use crate::runtime::net::Stream;
-use crate::runtime::{Host, Machine};
-
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+use crate::runtime::{Machine, within};
 
 #[derive(Clone, Debug, Default)]
 pub struct Passport {
@@ -29,11 +26,8 @@ impl Passport {
         if let Some(config) = &self.tls {
             let (mut config, name) = (ClientConfig::clone(config), self.tls_name.clone());
             config.alpn_protocols.extend(protocol.map(Vec::from));
-            let too_slow = async {
-                Machine.sleep(HANDSHAKE_PATIENCE).await;
-                Err(io::ErrorKind::TimedOut.into())
-            };
-            stream.begin_tls(config.into(), name.unwrap_or(server.ip().into())).or(too_slow).await?;
+            let handshake = stream.begin_tls(config.into(), name.unwrap_or(server.ip().into()));
+            within(&Machine, HANDSHAKE_PATIENCE, handshake).await??;
         }
         Ok(stream)
     }

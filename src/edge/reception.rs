@@ -13,18 +13,17 @@ use slab::Slab;
 
 use super::line::Line;
 use super::rations::{Rations, SWEEP};
-use super::tls::Tls;
+use super::tls::{HANDSHAKE_PATIENCE, Tls};
 use crate::broker::Broker;
 use crate::cluster::Cluster;
 use crate::runtime::mailbox::{self, Address, Outbox};
 use crate::runtime::net::{Accepted, Port};
-use crate::runtime::{Bell, LocalFuture};
+use crate::runtime::{Bell, LocalFuture, within};
 
 /// Connections over the limit that are open at once, to be told so.
 pub const MAX_TURNED_AWAY: usize = 16;
 /// Accepting fails while descriptors are short, and trying again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// One core's end of a protocol.
 pub trait Protocol {
@@ -211,11 +210,8 @@ impl Core {
             return Some(!self.tls.is_required);
         }
         let config = self.tls.config(self.protocols[protocol].name_in_tls(), self.broker.host.uptime());
-        let too_slow = async {
-            self.broker.host.sleep(HANDSHAKE_PATIENCE).await;
-            Err(std::io::ErrorKind::TimedOut.into())
-        };
-        let secured = Box::pin(line.stream.accept_tls(config)).or(too_slow).await;
+        let handshake = Box::pin(line.stream.accept_tls(config));
+        let secured = within(&*self.broker.host, HANDSHAKE_PATIENCE, handshake).await.flatten();
         secured.map_err(|error| tracing::warn!(client = %line.stream.peer(), "TLS failed: {error}")).ok()?;
         Some(true)
     }

@@ -1,6 +1,7 @@
 //! Time, chance, memory and tasks, behind a trait so that a simulation can supply its own.
 
 use std::future::poll_fn;
+use std::io;
 use std::pin::Pin;
 use std::sync::LazyLock;
 use std::task::Poll;
@@ -33,6 +34,15 @@ pub trait Host {
     fn touched_page(&self) -> Option<MmapMut>;
     /// Runs `task` on this core, after the caller yields. Tasks are never cancelled.
     fn spawn(&self, task: LocalFuture<'static, ()>);
+}
+
+/// Gives up on `work` if it has not ended in time.
+pub async fn within<T>(host: &dyn Host, patience: Duration, work: impl Future<Output = T>) -> io::Result<T> {
+    let give_up = async {
+        host.sleep(patience).await;
+        Err(io::Error::new(io::ErrorKind::TimedOut, "it does not answer"))
+    };
+    futures_lite::future::or(async { Ok(work.await) }, give_up).await
 }
 
 /// The real host. Sleeping and spawning work only on a core started by [`super::cores::start`].

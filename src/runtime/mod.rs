@@ -16,5 +16,5 @@ mod timings;
 pub use bell::Bell;
 pub use direct::DirectDisk;
 pub use disk::{Access, BLOCK, Disk, DmaBuffer, File, ReadBuffer, Space, heap_buffer};
-pub use host::{Host, LocalFuture, Machine, Millis, parse_duration};
+pub use host::{Host, LocalFuture, Machine, Millis, parse_duration, within};
 pub use timings::{Percentiles, Timings};
